@@ -1,6 +1,7 @@
 package mcphandler
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/secrets"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/syntax"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
 )
 
 const (
@@ -30,7 +32,7 @@ const (
 //		max_conversations <in all> [<per caller>]
 //		max_processes <in all> [<per caller>]
 //		max_name_length <n>
-//		secret <base64 key>
+//		secret <base64 key> [<retired keys...>]
 //		backend <name> <type> ...
 //		auth <source> ...
 //		<check> ...
@@ -81,13 +83,15 @@ func (h *Handler) caddyfileOptions() syntax.Options {
 		"max_processes":     syntax.Counts("<in all> [<per caller>]", &h.MaxProcesses, &h.MaxProcessesPerCaller),
 		"max_name_length":   syntax.Counts("<n>", &h.MaxNameLength).Checked(h.validMaxName),
 		"max_message":       syntax.Size(&h.MaxMessage).Checked(h.validMaxMessage),
-		"secret": syntax.Text("<base64 key>", &h.Secret).Checked(func() error {
-			if secrets.HasPlaceholder(h.Secret) {
-				return secrets.Check(h.Secret)
+		"secret": {Usage: "<base64 key> [<retired keys...>]", Least: 1, Most: syntax.Many, Set: func(args []string) (err error) {
+			h.Secret, h.RetiredSecrets = args[0], args[1:]
+			for _, secret := range args {
+				if err = cmp.Or(err, secrets.Check(secret)); err == nil && !secrets.HasPlaceholder(secret) {
+					_, err = store.ParseSecret(secret)
+				}
 			}
-			_, err := parseSecret(h.Secret)
 			return err
-		}),
+		}},
 	}
 }
 

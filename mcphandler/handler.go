@@ -61,6 +61,9 @@ type Handler struct {
 	// It encrypts and signs. Default: one is made and kept in Caddy's storage.
 	Secret string `json:"secret,omitempty"`
 
+	// Earlier secrets. What they sealed still opens, and stored records move to the present one.
+	RetiredSecrets []string `json:"retired_secrets,omitempty"`
+
 	// The servers behind the gateway.
 	Backends []*Backend `json:"backends,omitempty"`
 

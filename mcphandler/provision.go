@@ -92,20 +92,31 @@ func (h *Handler) generation(ctx caddy.Context, logger *zap.Logger) (*runtime.Ge
 	if generation.Front, err = h.front(ctx, config); err != nil {
 		return nil, err
 	}
-	if h.Secret != "" {
-		if generation.Keys, err = parseSecret(h.Secret); err != nil {
-			return nil, fmt.Errorf("secret: %w", err)
-		}
+	if generation.Keys, err = h.keys(); err != nil {
+		return nil, fmt.Errorf("secret: %w", err)
 	}
 	return generation, nil
 }
 
-func parseSecret(written string) (*store.Keys, error) {
-	secret, err := new(secrets.Expander).Expand(written)
-	if err != nil {
-		return nil, err
+// keys returns nil if the config has no secret.
+func (h *Handler) keys() (*store.Keys, error) {
+	if h.Secret == "" && len(h.RetiredSecrets) == 0 {
+		return nil, nil //nolint:nilnil // The stored secret is used.
 	}
-	return store.ParseSecret(secret)
+	var all []*store.Keys
+	for _, written := range append([]string{h.Secret}, h.RetiredSecrets...) {
+		secret, err := new(secrets.Expander).Expand(written)
+		if err != nil {
+			return nil, err
+		}
+		keys, err := store.ParseSecret(secret)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, keys)
+	}
+	all[0].Succeed(all[1:]...)
+	return all[0], nil
 }
 
 func (h *Handler) front(ctx caddy.Context, config *gateway.Config) (*front, error) {

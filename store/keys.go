@@ -28,7 +28,15 @@ var ErrForged = errors.New("the sealed data does not verify")
 type Keys struct {
 	secret []byte
 	macs   sync.Pool
+	// retired are the keys of earlier secrets. They open what they sealed, and seal nothing more.
+	retired []*Keys
 }
+
+// Succeed makes k the successor of earlier keys. It must be called before k is used.
+func (k *Keys) Succeed(retired ...*Keys) { k.retired = retired }
+
+// All returns k, and then the retired keys.
+func (k *Keys) All() []*Keys { return append([]*Keys{k}, k.retired...) }
 
 // ParseSecret returns the keys of a secret in base64.
 func ParseSecret(encoded string) (*Keys, error) {
@@ -89,9 +97,10 @@ func (k *Keys) Open(sealed, binding []byte) ([]byte, error) {
 	if len(sealed) < saltSize {
 		return nil, ErrForged
 	}
-	data, err := k.cipher(sealed[:saltSize]).Open(nil, nil, sealed[saltSize:], binding)
-	if err != nil {
-		return nil, ErrForged
+	for _, keys := range k.All() {
+		if data, err := keys.cipher(sealed[:saltSize]).Open(nil, nil, sealed[saltSize:], binding); err == nil {
+			return data, nil
+		}
 	}
-	return data, nil
+	return nil, ErrForged
 }

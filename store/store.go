@@ -8,11 +8,15 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
 	"time"
 
 	"github.com/caddyserver/certmagic"
@@ -30,6 +34,8 @@ type Store struct {
 
 	storage certmagic.Storage
 	root    string
+	// writing keeps [Store.Rotate] from moving a record that is being read or written.
+	writing sync.RWMutex
 }
 
 // Open returns the store of a gateway, whose name must be safe in a path. With
@@ -75,44 +81,65 @@ type Collection struct {
 	Plain bool
 }
 
-// location digests the name, which storage would otherwise use unchecked as a path.
-func (s *Store) location(c Collection, name string) string {
+// places returns where a record belongs, and then where retired secrets would have put it.
+// It digests the name, which storage would otherwise use unchecked as a path.
+func (s *Store) places(c Collection, name string) (locations []string) {
 	if c.Plain {
-		return path.Join(s.root, c.Name, fmt.Sprintf("%x", sha256.Sum256([]byte(name))))
+		return []string{path.Join(s.root, c.Name, fmt.Sprintf("%x", sha256.Sum256([]byte(name))))}
 	}
-	return path.Join(s.root, c.Name, s.Keys.Digest([]byte(name)))
+	for _, keys := range s.Keys.All() {
+		locations = append(locations, path.Join(s.root, c.Name, keys.Digest([]byte(name))))
+	}
+	return locations
 }
 
 // Load returns a record, or an error that wraps [fs.ErrNotExist].
-func (s *Store) Load(ctx context.Context, c Collection, name string) ([]byte, error) {
-	return s.load(ctx, c, s.location(c, name))
+func (s *Store) Load(ctx context.Context, c Collection, name string) (data []byte, err error) {
+	s.writing.RLock()
+	defer s.writing.RUnlock()
+	for _, location := range s.places(c, name) {
+		if _, data, err = s.load(ctx, c, location); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return data, err
 }
 
-func (s *Store) load(ctx context.Context, c Collection, location string) ([]byte, error) {
+// load also returns the name of a sealed record, without which it could not move to another secret.
+func (s *Store) load(ctx context.Context, c Collection, location string) (name string, data []byte, err error) {
 	record, err := s.storage.Load(ctx, location)
 	if err != nil {
-		return nil, err
+		return "", nil, err
 	}
 	content, ok := bytes.CutPrefix(record, []byte(formatLine))
 	switch {
 	case !ok:
-		return nil, fmt.Errorf("%s: %w", location, ErrFormat)
+		return "", nil, fmt.Errorf("%s: %w", location, ErrFormat)
 	case c.Plain:
-		return content, nil
+		return "", content, nil
 	}
-	return s.Keys.Open(content, []byte(location))
+	if content, err = s.Keys.Open(content, []byte(location)); err != nil {
+		return "", nil, err
+	}
+	quoted, data, _ := bytes.Cut(content, []byte("\n"))
+	name, err = strconv.Unquote(string(quoted))
+	return name, data, err
+}
+
+func (s *Store) locations(ctx context.Context, c Collection) ([]string, error) {
+	locations, err := s.storage.List(ctx, path.Join(s.root, c.Name), false)
+	// Storage may keep a write in progress beside the records.
+	return slices.DeleteFunc(locations, func(location string) bool {
+		_, notDigest := hex.DecodeString(path.Base(location))
+		return notDigest != nil || len(path.Base(location)) < 32
+	}), ignoreMissing(err)
 }
 
 // All returns the records of a collection.
 func (s *Store) All(ctx context.Context, c Collection) (records [][]byte, err error) {
-	locations, err := s.storage.List(ctx, path.Join(s.root, c.Name), false)
-	err = ignoreMissing(err)
+	locations, err := s.locations(ctx, c)
 	for _, location := range locations {
-		// Storage may keep a write in progress beside the records.
-		if _, notDigest := hex.DecodeString(path.Base(location)); notDigest != nil || len(path.Base(location)) < 32 {
-			continue
-		}
-		record, loadErr := s.load(ctx, c, location)
+		_, record, loadErr := s.load(ctx, c, location)
 		if err = errors.Join(err, ignoreMissing(loadErr)); loadErr == nil {
 			records = append(records, record)
 		}
@@ -122,16 +149,63 @@ func (s *Store) All(ctx context.Context, c Collection) (records [][]byte, err er
 
 // Save writes a record. Its name may be any text.
 func (s *Store) Save(ctx context.Context, c Collection, name string, data []byte) error {
-	location := s.location(c, name)
+	s.writing.RLock()
+	defer s.writing.RUnlock()
+	return s.save(ctx, c, name, data)
+}
+
+func (s *Store) save(ctx context.Context, c Collection, name string, data []byte) error {
+	places := s.places(c, name)
 	if !c.Plain {
-		data = s.Keys.Seal(data, []byte(location))
+		data = s.Keys.Seal(fmt.Appendf(nil, "%q\n%s", name, data), []byte(places[0]))
 	}
-	return s.storage.Store(ctx, location, append([]byte(formatLine), data...))
+	if err := s.storage.Store(ctx, places[0], append([]byte(formatLine), data...)); err != nil {
+		return err
+	}
+	return s.deleteAll(ctx, places[1:])
+}
+
+// LoadJSON decodes a record, and reports whether there is one.
+func (s *Store) LoadJSON(ctx context.Context, c Collection, name string, into any) (found bool, err error) {
+	data, err := s.Load(ctx, c, name)
+	if err != nil {
+		return false, ignoreMissing(err)
+	}
+	return true, json.Unmarshal(data, into)
+}
+
+// SaveJSON writes a value as a record.
+func (s *Store) SaveJSON(ctx context.Context, c Collection, name string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return s.Save(ctx, c, name, data)
 }
 
 // Delete removes a record, if there is one.
 func (s *Store) Delete(ctx context.Context, c Collection, name string) error {
-	return ignoreMissing(s.storage.Delete(ctx, s.location(c, name)))
+	s.writing.RLock()
+	defer s.writing.RUnlock()
+	return s.deleteAll(ctx, s.places(c, name))
+}
+
+func (s *Store) deleteAll(ctx context.Context, locations []string) (err error) {
+	for _, location := range locations {
+		err = errors.Join(err, ignoreMissing(s.storage.Delete(ctx, location)))
+	}
+	return err
+}
+
+// Exclusively runs change while no other, in any process that shares the storage, does so for the record.
+func (s *Store) Exclusively(ctx context.Context, c Collection, name string, change func() error) error {
+	c.Plain = true // The lock must be the same under any secret.
+	lock := s.places(c, name)[0]
+	if err := s.storage.Lock(ctx, lock); err != nil {
+		return err
+	}
+	defer func() { _ = s.storage.Unlock(context.WithoutCancel(ctx), lock) }() // A lock that is left goes stale by itself.
+	return change()
 }
 
 // StatePath returns the file of the gateway's [State]: beside its records if
@@ -145,13 +219,13 @@ func (s *Store) StatePath(otherwise string) string {
 
 // Prune removes the records of a collection that were last saved before the given time.
 func (s *Store) Prune(ctx context.Context, c Collection, before time.Time) error {
-	locations, err := s.storage.List(ctx, path.Join(s.root, c.Name), false)
+	locations, err := s.locations(ctx, c)
 	for _, location := range locations {
 		if info, statErr := s.storage.Stat(ctx, location); statErr == nil && info.Modified.Before(before) {
 			err = errors.Join(err, ignoreMissing(s.storage.Delete(ctx, location)))
 		}
 	}
-	return ignoreMissing(err)
+	return err
 }
 
 func ignoreMissing(err error) error {

@@ -93,7 +93,7 @@ func (s *Server) askConsent(w http.ResponseWriter, r *http.Request) error {
 	}
 	browser := cmp.Or(s.cookieValue(r, "browser"), rand.Text())
 	http.SetCookie(w, s.cookie("browser", browser))
-	a := attempt{Client: s.clientKey(id), Redirect: cmp.Or(query.Get("redirect_uri"), c.Redirects[0]), State: query.Get("state"), Challenge: query.Get("code_challenge")}
+	a := attempt{Client: clientKey(id), Redirect: cmp.Or(query.Get("redirect_uri"), c.Redirects[0]), State: query.Get("state"), Challenge: query.Get("code_challenge")}
 	page := s.consentPage(id, c, redirect)
 	if page.Question = s.seal("consent "+browser, a.renewed()); len(page.Question) > maxAttempt {
 		return fault{"invalid_request", "The state and the redirect_uri may have about 2 KiB together."}

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/json"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -55,19 +57,17 @@ func (s *Server) register(r *http.Request) (any, error) {
 		"grant_types": grantTypes, "response_types": []string{"code"},
 	}
 	if c.Method != "none" {
-		answer["client_secret"], answer["client_secret_expires_at"] = s.secretOf(id), 0
+		answer["client_secret"], answer["client_secret_expires_at"] = s.secretOf(id, s.site.Store().Keys), 0
 	}
 	return answer, nil
 }
 
-func (s *Server) secretOf(clientID string) string {
-	return s.site.Store().Keys.Digest(s.binding("client secret " + clientID))
+func (s *Server) secretOf(clientID string, keys *store.Keys) string {
+	return keys.Digest(s.binding("client secret " + clientID))
 }
 
 // clientKey stands for a client's id, which is long, in what is stored and sealed.
-func (s *Server) clientKey(clientID string) string {
-	return s.site.Store().Keys.Digest(s.binding("client key " + clientID))
-}
+func clientKey(clientID string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(clientID))) }
 
 func hasDocument(clientID string) bool { return strings.HasPrefix(clientID, "https://") }
 
@@ -81,10 +81,12 @@ func (s *Server) authenticate(r *http.Request) (string, error) {
 		id, secret = r.PostForm.Get("client_id"), r.PostForm.Get("client_secret")
 	}
 	c := client{Method: "none"}
-	if !hasDocument(id) && !s.open("client", id, &c) || c.Method != "none" && subtle.ConstantTimeCompare([]byte(secret), []byte(s.secretOf(id))) != 1 {
+	if !hasDocument(id) && !s.open("client", id, &c) || c.Method != "none" && !slices.ContainsFunc(s.site.Store().Keys.All(), func(keys *store.Keys) bool {
+		return subtle.ConstantTimeCompare([]byte(secret), []byte(s.secretOf(id, keys))) == 1
+	}) {
 		return "", errUnknownClient
 	}
-	return s.clientKey(id), nil
+	return clientKey(id), nil
 }
 
 // repeats reports a parameter that is there twice. Only resource may be (RFC 8707).

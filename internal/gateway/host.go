@@ -120,8 +120,14 @@ func (g *Gateway) maintain() {
 	const minute, hour, day = 60, 3600, 24 * 3600
 	ticks := time.NewTicker(time.Second)
 	defer ticks.Stop()
+	var rotated *store.Store
 	for second, now := 0, time.Now(); ; second++ {
 		config := g.config.Load()
+		// Not before the config is in force: after one that is rejected, the old secret must still open everything.
+		if records := config.Pool.Store; records != rotated && len(records.Keys.All()) > 1 {
+			rotated = records
+			g.routines.Go(func() { g.rotate(config) })
+		}
 		if g.desk.Expire(now); second%minute == 0 {
 			g.state.Expire(now)
 		}
@@ -143,6 +149,14 @@ func (g *Gateway) maintain() {
 		case <-g.closed.Done():
 			return
 		}
+	}
+}
+
+func (g *Gateway) rotate(config *Config) {
+	if count, err := config.Pool.Store.Rotate(g.closed); err != nil {
+		config.Pool.Logger.Error("moving stored records to the new secret; keep the retired ones, and reload to try again", zap.Error(err))
+	} else {
+		config.Pool.Logger.Info("no stored record needs a retired secret", zap.Int("moved", count))
 	}
 }
 
