@@ -5,6 +5,7 @@ import (
 	// Each import registers modules.
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/audit/record"
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/auth/inbound"
+	_ "github.com/caddymcpgateway/caddy-mcp-gateway/auth/outbound"
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/auth/server"
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/backends/remote"
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/backends/stdio"

@@ -16,7 +16,7 @@ var layers = [][]string{
 	{"internal/runtime"},
 	// Concrete modules come after the engine, so that it can reach ours only as it reaches anyone's.
 	{
-		"audit/record", "auth/inbound", "auth/server", "backends/remote", "backends/stdio", "checks/approval", "checks/budget", "checks/guardrails",
+		"audit/record", "auth/inbound", "auth/outbound", "auth/server", "backends/remote", "backends/stdio", "checks/approval", "checks/budget", "checks/guardrails",
 		"checks/overrides", "checks/policy", "checks/redact", "checks/rugpull", "checks/serverrequests", "checks/validate", "checks/webhook",
 	},
 	{"mcphandler", "internal/admin"},

@@ -27,6 +27,7 @@ const (
 	Approval          Kind = "approval"
 	Budget            Kind = "budget"
 	Redaction         Kind = "redaction"
+	Login             Kind = "login"
 	Error             Kind = "error"
 )
 

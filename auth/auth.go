@@ -1,8 +1,9 @@
-// Package auth establishes who is calling. Identity sources are Caddy modules
-// in the namespace mcp_gateway.auth.
+// Package auth establishes who is calling, and whose credentials a backend gets.
+// Identity sources are Caddy modules in the namespace mcp_gateway.auth.
 package auth
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -31,6 +32,13 @@ type Caller struct {
 	Indistinct bool
 	// Recheck, unless zero, is when a stream that is still open must be identified again.
 	Recheck time.Time
+
+	// Presented is the caller's token, if an identity provider issued it. It may be exchanged there, and never goes to a backend.
+	Presented string `json:"-"`
+	// Upstream, if set, returns the access token that the provider gave the gateway when the caller logged in.
+	Upstream func(ctx context.Context, rebuff *Rebuff) (Token, error) `json:"-"`
+	// Passed is the tokens that the request has for backends, by their names.
+	Passed map[string]string `json:"-"`
 }
 
 // NewCaller returns the subject that a source knows by name.
@@ -72,6 +80,8 @@ type Site struct {
 	PublicURL string
 	// Store may be called once requests arrive.
 	Store func() *store.Store
+	// NoteLogin tells the gateway of a login's end.
+	NoteLogin func(Login)
 }
 
 // ServingSource is a Source that is an authorization server. A gateway can have one.
@@ -81,6 +91,10 @@ type ServingSource interface {
 	ServeOAuth(w http.ResponseWriter, r *http.Request, endpoint string)
 	// Metadata returns the server's description (RFC 8414).
 	Metadata() any
+	// Visitor returns the id of the caller who has just logged in with this browser, if any has.
+	Visitor(r *http.Request) string
+	// Greet has the browser's user log in, and then come back to an address of the gateway's.
+	Greet(w http.ResponseWriter, r *http.Request, back string)
 }
 
 // OAuthSource is a Source whose tokens clients can get by logging in.

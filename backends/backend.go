@@ -34,6 +34,10 @@ type Traits struct {
 	Secrets []string
 	// Credentials are masked there too, and in every message to a client.
 	Credentials []string
+	// Token is whether the backend has a place for the token of its credentials.
+	Token TokenUse
+	// URL is what OAuth knows a remote backend by.
+	URL string
 	// Fallback, if set, is tried when the server refuses both handshakes.
 	Fallback Backend
 }
@@ -84,6 +88,9 @@ type Inbox interface {
 	MaxMessage() int
 	// Output takes a line that the server printed.
 	Output(stream, line string)
+	// Token returns the token of the backend's credentials, which is empty if it has none.
+	// With a rebuff it returns a better one, or the same.
+	Token(ctx context.Context, rebuff *auth.Rebuff) (string, error)
 	// Missed says that notifications may have been lost.
 	Missed()
 	// Lost says that the transport is of no more use. It must still be closed.

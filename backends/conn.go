@@ -65,6 +65,7 @@ type Conn struct {
 	options   *Options
 	transport Transport
 	server    Server
+	given     given
 
 	ctx      context.Context // ends when the connection is lost or closed
 	lose     context.CancelCauseFunc
@@ -228,7 +229,10 @@ func (c *Conn) roundTrip(ctx context.Context, call *Call, acknowledged func(wire
 	if _, unsent := errors.AsType[*UnsentError](err); unsent && ctx.Err() == nil {
 		return nil, err
 	}
-	if _, refused := errors.AsType[*StatusError](err); refused || errors.Is(err, ErrForgotten) {
+	if status, refused := errors.AsType[*StatusError](err); refused {
+		return nil, &StatusError{Status: status.Status, Failure: c.given.mask(status.Failure)}
+	}
+	if errors.Is(err, ErrForgotten) {
 		return nil, err
 	}
 	c.abandon(ctx, p)

@@ -16,8 +16,10 @@ const probePatience = 4 * time.Second
 
 // Options is how to connect.
 type Options struct {
-	Host    Host
-	Caller  *auth.Caller
+	Host   Host
+	Caller *auth.Caller
+	// Tokens is nil if the backend has no credentials.
+	Tokens  TokenSource
 	Profile Profile
 	// Identity is the clientInfo that the server gets.
 	Identity wire.Value
@@ -58,8 +60,9 @@ func Connect(ctx context.Context, backend Backend, options *Options) (*Conn, err
 	if fallback := backend.Traits().Fallback; fallback != nil && isRefusal(err) {
 		sessionsOnly := *options
 		sessionsOnly.Known = wire.NewestSessionRevision
-		if conn, fallbackErr := Connect(ctx, fallback, &sessionsOnly); fallbackErr == nil {
-			return conn, nil
+		// A server may ask for a login only on the transport that it has.
+		if conn, fallbackErr := Connect(ctx, fallback, &sessionsOnly); fallbackErr == nil || errors.As(fallbackErr, new(*auth.LoginError)) {
+			return conn, fallbackErr
 		}
 	}
 	return nil, err

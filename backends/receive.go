@@ -32,7 +32,6 @@ type inbox struct{ *Conn }
 func (in inbox) Receive(data []byte)                     { in.receive(data, nil) }
 func (in inbox) ReceiveTooLarge(err *wire.TooLargeError) { in.receiveTooLarge(err, nil) }
 func (in inbox) MaxMessage() int                         { return in.options.Host.MaxMessage() }
-func (in inbox) Output(stream, line string)              { in.options.Host.Output(stream, line) }
 func (in inbox) Missed()                                 { in.options.Host.Missed() }
 func (in inbox) Lost(cause error)                        { in.lose(cause) }
 
@@ -63,10 +62,10 @@ func (c *Conn) receive(data []byte, origin *pending) {
 
 func (c *Conn) receiveOne(data []byte, origin *pending) {
 	m, fault := wire.Parse(data)
-	switch {
+	switch m = c.given.mask(m); {
 	case fault != nil:
 		if !c.refuse(wire.OutlineOf(data), wire.Errorf(wire.CodeBadBackendMessage, "%s", fault.Message), origin) {
-			c.options.Host.Output("noise", string(data[:min(len(data), 16<<10)]))
+			inbox{c}.Output("noise", string(data[:min(len(data), 16<<10)]))
 		}
 	case m.IsResponse():
 		c.receiveResponse(m, origin)

@@ -103,7 +103,7 @@ func (s *Settings) CaddyfileOptions() syntax.Options {
 // the message lists those too.
 func UnknownOption(d *caddyfile.Dispenser, transport string, own []string) error {
 	return syntax.Unknown(d, "an option of a "+transport+" backend",
-		slices.Concat(own, new(Settings).CaddyfileOptions().Names(), syntax.ModuleNames("mcp_gateway.checks")))
+		slices.Concat(own, []string{"credentials"}, new(Settings).CaddyfileOptions().Names(), syntax.ModuleNames("mcp_gateway.checks")))
 }
 
 // WithDefaults checks the settings and fills in what is not set.

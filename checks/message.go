@@ -23,7 +23,7 @@ type Message struct {
 	*wire.Message
 	Direction Direction
 	Host      Host
-	// Caller has the groups and claims of a client's request. In other messages they are those that the conversation began with.
+	// Caller has the groups and claims of a client's request. In other messages they are those of the conversation's latest.
 	Caller       *auth.Caller
 	Conversation *Conversation
 	// Target belongs to the client's request that this message is part of. For

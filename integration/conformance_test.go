@@ -59,7 +59,7 @@ func TestConformance(t *testing.T) {
 
 			want, checks := required[c.client], 0
 			var failed []string
-			scored := scoredScenarios(t, c.client)
+			scored := scoredScenarios(t, "server", c.client)
 			for _, scenario := range scored {
 				if checks += results[scenario].passed; results[scenario].passed == 0 || len(results[scenario].failures) > 0 {
 					failed = append(failed, scenario)
@@ -113,11 +113,11 @@ func runSuite(t *testing.T, caddy *mcptest.Caddy, revision string) map[string]sc
 }
 
 // scoredScenarios reads the suite's own list.
-func scoredScenarios(t *testing.T, revision string) []string {
+func scoredScenarios(t *testing.T, role, revision string) []string {
 	t.Helper()
 	content, err := os.ReadFile(filepath.Join(npmProgram(t, "conformance"), "..", "..", "requirements", revision+".yaml"))
 	must(t, err)
-	_, list, _ := strings.Cut(string(content), "\nserver:\n")
+	_, list, _ := strings.Cut(string(content), "\n"+role+":\n")
 	list, _, _ = strings.Cut(list, "\n\n")
 	return slices.Sorted(slices.Values(strings.Fields(strings.ReplaceAll(list, "  - ", ""))))
 }

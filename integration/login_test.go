@@ -8,7 +8,6 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"net/http/cookiejar"
 	"net/url"
 	"regexp"
 	"strings"
@@ -34,6 +33,8 @@ type company struct {
 	grants map[string]url.Values
 	// secrets is every code and token that it has given out.
 	secrets []string
+	// issued, if set, is told of each access token.
+	issued func(token string)
 }
 
 func newCompany(t *testing.T) *company {
@@ -63,7 +64,11 @@ func newCompany(t *testing.T) *company {
 		}
 		claims := object{"aud": "gateway-client", "nonce": request.Get("nonce")}
 		maps.Copy(claims, c.user)
-		tokens := object{"token_type": "Bearer", "access_token": give(nil), "refresh_token": give(request)}
+		access := give(nil)
+		if c.issued != nil {
+			c.issued(access)
+		}
+		tokens := object{"token_type": "Bearer", "access_token": access, "refresh_token": give(request)}
 		if c.user["no ID token"] == nil {
 			tokens["id_token"] = c.Token(claims)
 		}
@@ -108,11 +113,8 @@ type page struct {
 
 func newVisitor(t *testing.T, caddy *mcptest.Caddy) *visitor {
 	t.Helper()
-	jar, err := cookiejar.New(nil)
-	must(t, err)
-	v := &visitor{t: t, base: caddy.Client("").URL + "/oauth/", verifier: oauth2.GenerateVerifier(), browser: &http.Client{
-		Jar: jar, Transport: caddy.HTTP.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
+	v := newBrowser(t, caddy.HTTP.Transport)
+	v.base, v.verifier = caddy.Client("").URL+"/oauth/", oauth2.GenerateVerifier()
 	v.id = v.register(object{"client_name": "<b>Editor</b>\u202e", "redirect_uris": []string{clientRedirect}, "token_endpoint_auth_method": "none"}).Get("client_id").Text()
 	return v
 }

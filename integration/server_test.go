@@ -2,11 +2,8 @@ package integration
 
 import (
 	"encoding/pem"
-	"io/fs"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -46,11 +43,7 @@ func TestLoginSurvivesARestartAndLeavesNoSecret(t *testing.T) {
 	second := v.refresh(first)
 	answers(t, caddy, "refreshed", second.token(), http.StatusOK)
 
-	must(t, filepath.WalkDir(caddy.Dir, func(path string, _ fs.DirEntry, err error) error {
-		content, _ := os.ReadFile(path) // A folder has none.
-		seen += string(content)
-		return err
-	}))
+	seen += everythingKept(t, caddy)
 	contains(t, seen, "/mcp/oauth/token")
 	lacks(t, seen, append(provider.secrets, upstreamSecret, v.verifier, back.sent("code"),
 		first.token(), second.token(), first.Get("refresh_token").Text(), second.Get("refresh_token").Text())...)

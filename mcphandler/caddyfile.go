@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -14,10 +15,11 @@ import (
 )
 
 const (
-	auditNamespace    = "mcp_gateway.audit"
-	authNamespace     = "mcp_gateway.auth"
-	backendsNamespace = "mcp_gateway.backends"
-	checksNamespace   = "mcp_gateway.checks"
+	auditNamespace       = "mcp_gateway.audit"
+	authNamespace        = "mcp_gateway.auth"
+	backendsNamespace    = "mcp_gateway.backends"
+	checksNamespace      = "mcp_gateway.checks"
+	credentialsNamespace = "mcp_gateway.credentials"
 )
 
 // UnmarshalCaddyfile reads:
@@ -128,7 +130,18 @@ func (h *Handler) readAuth(d *caddyfile.Dispenser) error {
 	return err
 }
 
-// readBackend takes the settings and checks out of a backend's block, and gives its module the rest.
+func (b *Backend) readCredentials(d *caddyfile.Dispenser) (err error) {
+	switch {
+	case b.CredentialsRaw != nil:
+		return d.Err("credentials is set twice; keep one")
+	case !d.NextArg():
+		return d.Errf("too few arguments; write: credentials %s", strings.Join(syntax.ModuleNames(credentialsNamespace), "|"))
+	}
+	b.CredentialsRaw, err = readModule(d, "a type of credentials", credentialsNamespace, "type")
+	return err
+}
+
+// readBackend takes the settings, credentials and checks out of a backend's block, and gives its module the rest.
 func (h *Handler) readBackend(d *caddyfile.Dispenser) error {
 	var head []caddyfile.Token
 	for d.NextArg() {
@@ -150,6 +163,9 @@ func (h *Handler) readBackend(d *caddyfile.Dispenser) error {
 	err := b.CaddyfileOptions().Block(d, func() error {
 		if isCheck(d.Val()) {
 			return readCheck(d, &b.ChecksRaw)
+		}
+		if d.Val() == "credentials" {
+			return b.readCredentials(d)
 		}
 		own = append(own, d.NextSegment()...)
 		return nil

@@ -30,6 +30,9 @@ type front struct {
 	sources    []auth.Source
 	resource   resource
 	maxMessage int
+	// logins has the credentials that have pages, by backend. passed has the backends that clients bring tokens for, by header.
+	logins map[string]auth.LoginCredentials
+	passed map[string]string
 }
 
 // visit is one HTTP request of a known caller.
@@ -44,8 +47,8 @@ type visit struct {
 // Serve implements [runtime.Front].
 func (f *front) Serve(live *runtime.Live, w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	path, ours := strings.CutPrefix(strings.TrimSuffix(r.URL.Path, "/"), f.path)
-	if endpoint, ok := strings.CutPrefix(path, oauthPath); ok && ours && f.resource.server != nil {
-		f.resource.server.ServeOAuth(live.Writer(w, r), r, endpoint)
+	passed := f.takePassed(r)
+	if endpoint, ok := strings.CutPrefix(path, oauthPath); ok && ours && f.serveOAuth(live.Writer(w, r), r, endpoint) {
 		return nil
 	}
 	forReviewers := path == approvalsPath || strings.HasPrefix(path, approvalsPath+"/")
@@ -60,7 +63,10 @@ func (f *front) Serve(live *runtime.Live, w http.ResponseWriter, r *http.Request
 		return nil
 	}
 	var refusal *auth.Refusal
-	v.caller, refusal = f.Identify(r)
+	if v.caller, refusal = f.Identify(r); v.caller != nil && passed != nil {
+		v.caller = new(*v.caller)
+		v.caller.Passed = passed
+	}
 	switch {
 	case path == healthPath:
 		v.serveHealth()
@@ -167,6 +173,9 @@ func (v *visit) serveHealth() {
 	for _, backend := range v.gateway.Status().Backends {
 		if backend.Error != "" {
 			health.Status = "degraded"
+		}
+		if backend.Personal { // That may be another caller's account.
+			backend.Tools, backend.ETag, backend.Problems, backend.Error = 0, "", nil, ""
 		}
 		if backend.Stderr = nil; v.caller != nil && !v.caller.Indistinct {
 			health.Backends = append(health.Backends, backend)

@@ -87,6 +87,9 @@ type Backend struct {
 	// How to reach the server.
 	TransportRaw json.RawMessage `json:"transport,omitempty" caddy:"namespace=mcp_gateway.backends inline_key=type"`
 
+	// Where the token that the server is given comes from, unless the transport's config has it.
+	CredentialsRaw json.RawMessage `json:"credentials,omitempty" caddy:"namespace=mcp_gateway.credentials inline_key=type"`
+
 	backends.Settings
 
 	// Checks for this backend. One that the gateway has too is laid over that, field by field.

@@ -2,6 +2,7 @@ package mcphandler
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -84,7 +85,7 @@ func (h *Handler) generation(ctx caddy.Context, logger *zap.Logger) (*runtime.Ge
 			return nil, fmt.Errorf("backend %s: %w", b.Name, err)
 		}
 		config.Backends = append(config.Backends, loaded)
-		written = append(written, loaded.Module.Traits().Fingerprint...)
+		written = append(written, loaded.Traits().Fingerprint...)
 	}
 	config.Digest = fmt.Sprintf("%x", sha256.Sum256(written))
 
@@ -121,7 +122,7 @@ func (h *Handler) keys() (*store.Keys, error) {
 
 func (h *Handler) front(ctx caddy.Context, config *gateway.Config) (*front, error) {
 	path := strings.TrimSuffix(cmp.Or(h.Path, "/mcp"), "/")
-	f := &front{path: path, maxMessage: config.Pool.MaxMessage}
+	f := &front{path: path, maxMessage: config.Pool.MaxMessage, logins: map[string]auth.LoginCredentials{}, passed: map[string]string{}}
 	for _, written := range append(slices.Clone(h.Origins), h.PublicURL) {
 		if origin, ok := originOf(written); ok {
 			f.origins = append(f.origins, origin)
@@ -134,7 +135,17 @@ func (h *Handler) front(ctx caddy.Context, config *gateway.Config) (*front, erro
 	if f.sources, err = loadModules[auth.Source](ctx, h, "AuthRaw"); err != nil {
 		return nil, fmt.Errorf("auth: %w", err)
 	}
-	site := auth.Site{PublicURL: h.PublicURL, Store: func() *store.Store { return config.Pool.Store }}
+	site := auth.Site{
+		PublicURL: h.PublicURL, Store: func() *store.Store { return config.Pool.Store },
+		NoteLogin: func(login auth.Login) { h.runtime.Live(context.Background()).Gateway.NoteLogin(login) },
+	}
+	for _, b := range config.Backends {
+		if b.Credentials != nil {
+			if err := f.bindCredentials(site, &b.Spec); err != nil {
+				return nil, fmt.Errorf("backend %s: credentials %s: %w", b.Name, caddy.GetModuleName(b.Credentials), err)
+			}
+		}
+	}
 	for _, source := range f.sources {
 		if bound, ok := source.(auth.BoundSource); ok {
 			if err := bound.Bind(site); err != nil {
@@ -158,14 +169,18 @@ func (b *Backend) load(ctx caddy.Context, common *gatewayChecks) (*gateway.Backe
 	if err != nil {
 		return nil, err
 	}
-	if modules[0].Traits().PerCaller && settings.Isolation == backends.Shared {
+	spec := upstream.Spec{Name: b.Name, Module: modules[0], Settings: settings}
+	if err := b.loadCredentials(ctx, &spec); err != nil {
+		return nil, err
+	}
+	if spec.Traits().PerCaller && settings.Isolation == backends.Shared {
 		return nil, errors.New("with isolation shared one connection serves everybody, so it cannot depend on the caller; use isolation user")
 	}
 	chain, err := common.forBackend(ctx, b)
 	if err != nil {
 		return nil, err
 	}
-	return &gateway.Backend{Spec: upstream.Spec{Name: b.Name, Module: modules[0], Settings: settings}, Checks: chain}, nil
+	return &gateway.Backend{Spec: spec, Checks: chain}, nil
 }
 
 // loadModules loads a field of one module or a list of them, each of which must be a T.

@@ -1,6 +1,8 @@
 package mcphandler
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"net/http"
 	"strings"
 
@@ -28,9 +30,9 @@ func (v *visit) serveStateless(m *wire.Message) {
 			return
 		}
 	}
-	if v.caller.Indistinct { // No state depends on this; it keeps strangers out of each other's queues.
+	if v.caller.Indistinct { // No state depends on this; it keeps strangers out of each other's queues and accounts.
 		address, _ := caddyhttp.GetVar(v.r.Context(), caddyhttp.ClientIPVarKey).(string)
-		key = address + " " + key
+		key = fmt.Sprintf("%s %x %s", address, sha256.Sum256(fmt.Appendf(nil, "%q", v.caller.Passed)), key)
 	}
 	c, err := v.gateway.Stateless(v.caller, key)
 	if err != nil {

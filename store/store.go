@@ -34,7 +34,7 @@ type Store struct {
 
 	storage certmagic.Storage
 	root    string
-	// writing keeps [Store.Rotate] from moving a record that is being read or written.
+	// writing keeps a record from moving to another secret while it is in use.
 	writing sync.RWMutex
 }
 
@@ -149,8 +149,10 @@ func (s *Store) All(ctx context.Context, c Collection) (records [][]byte, err er
 
 // Save writes a record. Its name may be any text.
 func (s *Store) Save(ctx context.Context, c Collection, name string, data []byte) error {
-	s.writing.RLock()
-	defer s.writing.RUnlock()
+	if len(s.Keys.retired) > 0 { // Saving then moves the record too.
+		s.writing.Lock()
+		defer s.writing.Unlock()
+	}
 	return s.save(ctx, c, name, data)
 }
 

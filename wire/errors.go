@@ -38,6 +38,7 @@ const (
 	CodeBackendTimeout     Code = -31011
 	CodeBadBackendMessage  Code = -31012
 	CodeStateLost          Code = -31013
+	CodeLoginRequired      Code = -31014
 	CodeAtCapacity         Code = -31020
 	CodeTooLarge           Code = -31021
 	CodeInterrupted        Code = -31030
@@ -48,6 +49,8 @@ type Error struct {
 	Code    Code
 	Message string
 	Data    Value
+	// Cause is for the gateway, and is never sent.
+	Cause error
 }
 
 // Errorf returns an error with a formatted message.
@@ -56,10 +59,11 @@ func Errorf(code Code, format string, args ...any) *Error {
 }
 
 func (e *Error) Error() string { return e.Message }
+func (e *Error) Unwrap() error { return e.Cause }
 
 // WithData returns e with one more member in its data.
 func (e *Error) WithData(key string, value Value) *Error {
-	return &Error{Code: e.Code, Message: e.Message, Data: e.Data.Object().With(key, value).Value()}
+	return &Error{Code: e.Code, Message: e.Message, Data: e.Data.Object().With(key, value).Value(), Cause: e.Cause}
 }
 
 // Response returns the failure that answers the request with the given id, nil if unknown.

@@ -114,7 +114,7 @@ func (o *OIDC) verifyToken(ctx context.Context, token string) (*auth.Caller, err
 	if err != nil {
 		return nil, bearer.Unwelcome("%v", err)
 	}
-	caller.Recheck = verified.Expiry
+	caller.Recheck, caller.Presented = verified.Expiry, token
 	return caller, nil
 }
 

@@ -27,7 +27,7 @@ func (s *Server) signingKeys() (keys []jose.JSONWebKey) {
 	today := time.Now().Unix() / int64(day.Seconds())
 	for _, number := range []int64{today, today - 1} {
 		id := strconv.FormatInt(number, 10)
-		key := ed25519.NewKeyFromSeed(s.site.Store().Keys.Derive(string(s.binding("access tokens " + id))))
+		key := ed25519.NewKeyFromSeed(s.site.Store().Keys.Derive(string(s.site.Binding("access tokens " + id))))
 		keys = append(keys, jose.JSONWebKey{Key: key, KeyID: id, Algorithm: string(jose.EdDSA), Use: "sig"})
 	}
 	return keys
@@ -83,6 +83,6 @@ func (s *Server) verifyAccessToken(ctx context.Context, token string) (*auth.Cal
 	if err != nil {
 		return nil, bearer.Unwelcome("%v", err)
 	}
-	caller.Recheck = expiry
+	caller.Recheck, caller.Upstream = expiry, s.upstreamOf(t, l.Access)
 	return caller, nil
 }

@@ -13,16 +13,14 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/oauth2"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/provider"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/web"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
-const (
-	// stepTimeout is how long a person gets for the consent page, and again for the provider's.
-	stepTimeout = 10 * time.Minute
-	// maxAttempt leaves room in a cookie of 4 KiB for its name and our verifier.
-	maxAttempt = 3500
-)
+// maxAttempt leaves room in a cookie of 4 KiB for its name and our verifier.
+const maxAttempt = 3500
 
 var (
 	challengeShape = regexp.MustCompile(`^[\w-]{43}$`)
@@ -33,39 +31,24 @@ var (
 // attempt is a login in progress. It is sealed in the consent form, and then in a cookie.
 type attempt struct {
 	Client, Redirect, State, Challenge string
+	// Back takes the place of those where the gateway only wants to know who is in the browser.
+	Back string `json:",omitempty"`
 	// Verifier is ours towards the provider.
 	Verifier string
 	Expires  int64
 }
 
 func (a *attempt) renewed() *attempt {
-	a.Expires = time.Now().Add(stepTimeout).Unix()
+	a.Expires = time.Now().Add(web.StepTimeout).Unix()
 	return a
 }
 
 func (s *Server) openAttempt(purpose, sealed string) (*attempt, error) {
 	a := new(attempt)
-	if !s.open(purpose, sealed, a) || time.Now().Unix() > a.Expires {
+	if !s.site.Open(purpose, sealed, a) || time.Now().Unix() > a.Expires {
 		return nil, errStale
 	}
 	return a, nil
-}
-
-// cookie returns one that no other host can set, where the site has HTTPS.
-func (s *Server) cookie(name, value string) *http.Cookie {
-	secure := strings.HasPrefix(s.issuer, "https:")
-	if name = "mcp-gateway-" + name; secure {
-		name = "__Host-" + name
-	}
-	//nolint:gosec // Only a gateway on loopback can be without HTTPS.
-	return &http.Cookie{Name: name, Value: value, Path: "/", MaxAge: int(stepTimeout.Seconds()), Secure: secure, HttpOnly: true, SameSite: http.SameSiteLaxMode}
-}
-
-func (s *Server) cookieValue(r *http.Request, name string) string {
-	if cookie, err := r.Cookie(s.cookie(name, "").Name); err == nil {
-		return cookie.Value
-	}
-	return ""
 }
 
 // askConsent comes before the provider. That knows only the gateway as a client, and may let a user through without a word.
@@ -91,11 +74,11 @@ func (s *Server) askConsent(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	browser := cmp.Or(s.cookieValue(r, "browser"), rand.Text())
-	http.SetCookie(w, s.cookie("browser", browser))
+	browser := cmp.Or(s.site.Cookie(r, "browser"), rand.Text())
+	s.site.SetCookie(w, "browser", browser)
 	a := attempt{Client: clientKey(id), Redirect: cmp.Or(query.Get("redirect_uri"), c.Redirects[0]), State: query.Get("state"), Challenge: query.Get("code_challenge")}
 	page := s.consentPage(id, c, redirect)
-	if page.Question = s.seal("consent "+browser, a.renewed()); len(page.Question) > maxAttempt {
+	if page.Question = s.site.Seal("consent "+browser, a.renewed()); len(page.Question) > maxAttempt {
 		return fault{"invalid_request", "The state and the redirect_uri may have about 2 KiB together."}
 	}
 	page.Show(w, http.StatusOK)
@@ -138,7 +121,7 @@ func (s *Server) takeConsent(w http.ResponseWriter, r *http.Request) error {
 	if new(http.CrossOriginProtection).Check(r) != nil {
 		return fault{"access_denied", "The answer did not come from the gateway's own page."}
 	}
-	a, err := s.openAttempt("consent "+s.cookieValue(r, "browser"), r.PostFormValue("question"))
+	a, err := s.openAttempt("consent "+s.site.Cookie(r, "browser"), r.PostFormValue("question"))
 	if err != nil {
 		return err
 	}
@@ -146,6 +129,10 @@ func (s *Server) takeConsent(w http.ResponseWriter, r *http.Request) error {
 		s.sendBack(w, a, "error", "access_denied")
 		return nil
 	}
+	return s.sendUpstream(w, r, a)
+}
+
+func (s *Server) sendUpstream(w http.ResponseWriter, r *http.Request, a *attempt) error {
 	state := rand.Text()
 	a.Verifier = oauth2.GenerateVerifier()
 	address, err := s.Upstream.loginURL(r.Context(), state, a.Verifier)
@@ -153,23 +140,23 @@ func (s *Server) takeConsent(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	// Only this browser can finish, so sending the provider's link to someone else gains nothing.
-	http.SetCookie(w, s.cookie(state, s.seal("login "+state, a.renewed())))
-	seeOther(w, address)
+	s.site.SetCookie(w, state, s.site.Seal("login "+state, a.renewed()))
+	web.SeeOther(w, address)
 	return nil
 }
 
 func (s *Server) finishLogin(w http.ResponseWriter, r *http.Request) error {
 	query := r.URL.Query()
 	state := query.Get("state")
-	a, err := s.openAttempt("login "+state, s.cookieValue(r, state))
+	a, err := s.openAttempt("login "+state, s.site.Cookie(r, state))
 	if err != nil {
 		return err
 	}
-	spent := s.cookie(state, "") //nolint:gosec // As any other of ours.
-	spent.MaxAge = -1
-	http.SetCookie(w, spent)
+	s.site.SetCookie(w, state, "")
 	l := &login{ID: rand.Text(), Client: a.Client, Redirect: a.Redirect, Challenge: a.Challenge, Began: time.Now()}
-	if l.testimony, err = s.Upstream.redeem(r.Context(), query, a.Verifier); errors.Is(err, errDeclined) {
+	if l.testimony, err = s.Upstream.redeem(r.Context(), query, a.Verifier); errors.Is(err, provider.ErrDeclined) && a.Back != "" {
+		return fault{"access_denied", "The login has been declined."}
+	} else if errors.Is(err, provider.ErrDeclined) {
 		s.logger.Info("a login was declined", zap.Error(err))
 		s.sendBack(w, a, "error", "access_denied")
 		return nil
@@ -180,6 +167,10 @@ func (s *Server) finishLogin(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return fault{"access_denied", "You have logged in, but " + err.Error() + "."}
 	}
+	if s.noteVisitor(w, caller.ID); a.Back != "" {
+		web.SeeOther(w, a.Back)
+		return nil
+	}
 	if l.RefreshToken == "" {
 		s.warning.Do(func() {
 			s.logger.Warn("the provider gives no refresh token, so the gateway cannot learn that a user has been disabled")
@@ -189,7 +180,8 @@ func (s *Server) finishLogin(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	s.logger.Info("a user has logged in", zap.String("caller", caller.ID), zap.String("redirect_uri", a.Redirect))
-	s.sendBack(w, a, "code", s.seal(grantCode, ticket{User: caller.ID, Login: l.ID}))
+	s.site.NoteLogin(auth.Login{Caller: caller.ID})
+	s.sendBack(w, a, "code", s.site.Seal(grantCode, ticket{User: caller.ID, Login: l.ID}))
 	return nil
 }
 
@@ -201,10 +193,5 @@ func (s *Server) sendBack(w http.ResponseWriter, a *attempt, name, value string)
 	if strings.Contains(a.Redirect, "?") {
 		separator = "&"
 	}
-	seeOther(w, a.Redirect+separator+answer.Encode())
-}
-
-func seeOther(w http.ResponseWriter, address string) {
-	w.Header().Set("Location", address)
-	w.WriteHeader(http.StatusSeeOther)
+	web.SeeOther(w, a.Redirect+separator+answer.Encode())
 }

@@ -51,7 +51,7 @@ func (s *Server) register(r *http.Request) (any, error) {
 			return nil, err
 		}
 	}
-	id := s.seal("client", c)
+	id := s.site.Seal("client", c)
 	answer := map[string]any{
 		"client_id": id, "client_name": c.Name, "redirect_uris": c.Redirects, "token_endpoint_auth_method": c.Method,
 		"grant_types": grantTypes, "response_types": []string{"code"},
@@ -63,7 +63,7 @@ func (s *Server) register(r *http.Request) (any, error) {
 }
 
 func (s *Server) secretOf(clientID string, keys *store.Keys) string {
-	return keys.Digest(s.binding("client secret " + clientID))
+	return keys.Digest(s.site.Binding("client secret " + clientID))
 }
 
 // clientKey stands for a client's id, which is long, in what is stored and sealed.
@@ -81,7 +81,7 @@ func (s *Server) authenticate(r *http.Request) (string, error) {
 		id, secret = r.PostForm.Get("client_id"), r.PostForm.Get("client_secret")
 	}
 	c := client{Method: "none"}
-	if !hasDocument(id) && !s.open("client", id, &c) || c.Method != "none" && !slices.ContainsFunc(s.site.Store().Keys.All(), func(keys *store.Keys) bool {
+	if !hasDocument(id) && !s.site.Open("client", id, &c) || c.Method != "none" && !slices.ContainsFunc(s.site.Store().Keys.All(), func(keys *store.Keys) bool {
 		return subtle.ConstantTimeCompare([]byte(secret), []byte(s.secretOf(id, keys))) == 1
 	}) {
 		return "", errUnknownClient
@@ -102,7 +102,7 @@ func repeats(parameters url.Values) bool {
 // describe returns a client by its registration or its metadata document.
 func (s *Server) describe(ctx context.Context, id string) (c client, err error) {
 	if !hasDocument(id) {
-		if !s.open("client", id, &c) {
+		if !s.site.Open("client", id, &c) {
 			return c, errUnknownClient
 		}
 		return c, nil

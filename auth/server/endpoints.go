@@ -2,8 +2,6 @@ package server
 
 import (
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"net/http"
 
@@ -29,17 +27,15 @@ type fault struct {
 
 func (f fault) Error() string { return f.Description }
 
-func (s *Server) address(endpoint string) string { return s.issuer + "/oauth/" + endpoint }
-
 // Metadata implements [auth.ServingSource].
 func (s *Server) Metadata() any {
 	return map[string]any{
 		"issuer":                 s.issuer,
-		"authorization_endpoint": s.address("authorize"),
-		"token_endpoint":         s.address("token"),
-		"registration_endpoint":  s.address("register"),
-		"revocation_endpoint":    s.address("revoke"),
-		"jwks_uri":               s.address("keys"),
+		"authorization_endpoint": s.site.Address("authorize"),
+		"token_endpoint":         s.site.Address("token"),
+		"registration_endpoint":  s.site.Address("register"),
+		"revocation_endpoint":    s.site.Address("revoke"),
+		"jwks_uri":               s.site.Address("keys"),
 
 		"response_types_supported":                       []string{"code"},
 		"grant_types_supported":                          grantTypes,
@@ -121,23 +117,3 @@ func (s *Server) explain(err error) (status int, why fault) {
 	}
 	return http.StatusBadRequest, why
 }
-
-// seal returns a value as text that only [Server.open] can read, and only for the same purpose.
-func (s *Server) seal(purpose string, value any) string {
-	encoded, err := json.Marshal(value)
-	if err != nil {
-		panic(err) // The values are structs of strings and numbers.
-	}
-	return base64.RawURLEncoding.EncodeToString(s.site.Store().Keys.Seal(encoded, s.binding(purpose)))
-}
-
-func (s *Server) open(purpose, text string, into any) bool {
-	sealed, err := base64.RawURLEncoding.Strict().DecodeString(text)
-	if err == nil {
-		sealed, err = s.site.Store().Keys.Open(sealed, s.binding(purpose))
-	}
-	return err == nil && json.Unmarshal(sealed, into) == nil
-}
-
-// binding has the issuer, since two gateways may share a secret.
-func (s *Server) binding(purpose string) []byte { return []byte("oauth 1 " + s.issuer + " " + purpose) }

@@ -35,7 +35,7 @@ func (s *Server) grant(r *http.Request) (answer any, err error) {
 	switch {
 	case ticketParameter[kind] == "":
 		return nil, fault{"unsupported_grant_type", "The grant_type must be authorization_code or refresh_token."}
-	case !s.open(kind, form.Get(ticketParameter[kind]), &t):
+	case !s.site.Open(kind, form.Get(ticketParameter[kind]), &t):
 		return nil, errNoLogin
 	}
 	if err := s.checkResource(form); err != nil {
@@ -60,21 +60,11 @@ func (s *Server) redeem(ctx context.Context, t ticket, client string, form url.V
 	})
 }
 
-// refresh asks the provider before it takes the user's turn, so that a slow provider holds up nothing else.
 func (s *Server) refresh(ctx context.Context, t ticket, client string) (any, error) {
-	before, err := s.loginOf(ctx, t)
-	if err != nil {
+	if err := s.renew(ctx, t, func(l *login) bool { return l.Client == client && l.Serial == t.Serial }); err != nil {
 		return nil, err
 	}
-	update := func(*login) error { return nil }
-	if before != nil && before.Client == client && before.Serial == t.Serial && before.RefreshToken != "" {
-		renewed, err := s.Upstream.renew(ctx, before.testimony)
-		update = func(l *login) error {
-			l.testimony = renewed
-			return err
-		}
-	}
-	return s.exchange(context.WithoutCancel(ctx), t, client, update)
+	return s.exchange(context.WithoutCancel(ctx), t, client, func(*login) error { return nil })
 }
 
 // exchange spends a ticket on new tokens. prepare comes first, so that whoever has only seen a code cannot end the login with it.
@@ -93,7 +83,7 @@ func (s *Server) exchange(ctx context.Context, t ticket, client string, prepare 
 		t.Serial = l.Serial
 		lifetime := min(s.tokenLifetime(), time.Until(s.endOf(l)))
 		token, err := s.signAccessToken(t, l, lifetime)
-		answer = map[string]any{"access_token": token, "token_type": "Bearer", "expires_in": int(lifetime.Seconds()), "refresh_token": s.seal(grantRefresh, t)}
+		answer = map[string]any{"access_token": token, "token_type": "Bearer", "expires_in": int(lifetime.Seconds()), "refresh_token": s.site.Seal(grantRefresh, t)}
 		return err
 	})
 	return answer, err
@@ -110,7 +100,7 @@ func (s *Server) revoke(r *http.Request) (any, error) {
 		return nil, fault{"invalid_request", "The parameter token is missing."}
 	}
 	t, _, err := s.readAccessToken(token)
-	if err != nil && !s.open(grantRefresh, token, &t) {
+	if err != nil && !s.site.Open(grantRefresh, token, &t) {
 		return struct{}{}, nil
 	}
 	err = s.useLogin(r.Context(), t, client, func(*login) error { return ending("its client has revoked it") })

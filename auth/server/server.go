@@ -22,6 +22,7 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/condition"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/provider"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/syntax"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/web"
 )
 
 func init() { caddy.RegisterModule(new(Server)) }
@@ -45,7 +46,7 @@ type Server struct {
 	// Hosts whose client metadata documents are fetched even from a private address.
 	ClientHosts []string `json:"client_hosts,omitempty"`
 
-	site   auth.Site
+	site   web.Sealer
 	issuer string
 	origin string
 	allow  *condition.Condition
@@ -93,8 +94,8 @@ func (s *Server) Bind(site auth.Site) error {
 	if err != nil {
 		return fmt.Errorf("set public_url to where clients reach the endpoint: %w", err)
 	}
-	s.site, s.issuer, s.origin = site, strings.TrimSuffix(site.PublicURL, "/"), public.Scheme+"://"+public.Host
-	s.Upstream.callback = s.address("callback")
+	s.site, s.issuer, s.origin = web.Sealer{Site: site}, strings.TrimSuffix(site.PublicURL, "/"), public.Scheme+"://"+public.Host
+	s.Upstream.callback = s.site.Address("callback")
 	return nil
 }
 
@@ -139,7 +140,7 @@ func (s *Server) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		"allow":          syntax.Text("<CEL>", &s.Allow),
 		"token_lifetime": syntax.Duration(&s.TokenLifetime),
 		"login_lifetime": syntax.Duration(&s.LoginLifetime),
-		"client_hosts":   syntax.List("<hosts...>", &s.ClientHosts, nil),
+		"client_hosts":   syntax.List("<hosts...>", &s.ClientHosts, provider.CheckHost),
 	}
 	err := options.Block(d, func() error {
 		switch {

@@ -13,6 +13,7 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/provider"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/secrets"
 )
@@ -22,6 +23,8 @@ type testimony struct {
 	IDToken      provider.Claims `json:"id_token"`
 	UserInfo     provider.Claims `json:"userinfo,omitempty"`
 	RefreshToken string          `json:"refresh_token,omitempty"`
+	// Access is for backends with the credentials upstream.
+	Access auth.Token `json:"access,omitzero"`
 }
 
 // claims prefers the userinfo, which is never the older.
@@ -37,24 +40,14 @@ func (t testimony) claims() provider.Claims {
 
 const errEnded = ending("the provider no longer stands behind it")
 
-var (
-	errDeclined = errors.New("the user or the provider has declined the login")
-
-	endingCodes = []string{"invalid_grant", "access_denied", "interaction_required", "login_required", "consent_required"}
-)
-
 // redeem takes the query with which the browser came back.
 func (u *Upstream) redeem(ctx context.Context, query url.Values, verifier string) (t testimony, err error) {
 	known, err := u.discover(ctx)
-	switch {
-	case err != nil:
+	if err == nil {
+		err = provider.CheckAnswer(query, u.Issuer, known.NamesIssuer)
+	}
+	if err != nil {
 		return t, err
-	case (known.NamesIssuer || query.Has("iss")) && query.Get("iss") != u.Issuer:
-		return t, errors.New("the answer does not name the provider as its issuer")
-	case query.Get("error") == "access_denied":
-		return t, fmt.Errorf("%w: %.300q", errDeclined, query.Get("error_description"))
-	case query.Has("error"):
-		return t, fmt.Errorf("the provider answered %.100q: %.300q", query.Get("error"), query.Get("error_description"))
 	}
 	token, err := known.config.Exchange(oidc.ClientContext(ctx, provider.Client), query.Get("code"), oauth2.VerifierOption(verifier))
 	if err != nil {
@@ -73,7 +66,7 @@ func (u *Upstream) renew(ctx context.Context, t testimony) (testimony, error) {
 		return t, err
 	}
 	token, err := known.config.TokenSource(oidc.ClientContext(ctx, provider.Client), &oauth2.Token{RefreshToken: t.RefreshToken}).Token()
-	if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok && slices.Contains(endingCodes, refused.ErrorCode) {
+	if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok && provider.EndsGrant(refused.ErrorCode) {
 		return t, errEnded
 	} else if err != nil {
 		return t, u.failure(err, t.RefreshToken)
@@ -89,7 +82,7 @@ func (u *Upstream) failure(err error, sent string) error {
 // hear brings a testimony up to date with the provider's tokens. A refresh need not bring an ID token.
 func (u *Upstream) hear(ctx context.Context, known *discovered, t testimony, token *oauth2.Token) (testimony, error) {
 	t.RefreshToken = token.RefreshToken
-	heard := testimony{IDToken: t.IDToken, RefreshToken: t.RefreshToken}
+	heard := testimony{IDToken: t.IDToken, RefreshToken: t.RefreshToken, Access: provider.AccessToken(token)}
 	if idToken, _ := token.Extra("id_token").(string); idToken != "" || t.IDToken == nil {
 		verified, err := u.provider.Verify(ctx, idToken, []string{u.id})
 		if err != nil {

@@ -61,24 +61,17 @@ func (u *Upstream) unmarshal(d *caddyfile.Dispenser) error {
 		"client_secret": syntax.Text("<secret>", &u.ClientSecret).Checked(func() error { return secrets.Check(u.ClientSecret) }),
 		"scopes":        syntax.List("<scopes...>", &u.Scopes, auth.CheckScope),
 		"userinfo":      syntax.Switch(&u.UserInfo),
-		"parameter":     syntax.Pair("<key> <value>", &u.Parameters, checkParameter),
+		"parameter":     syntax.Pair("<key> <value>", &u.Parameters, provider.CheckParameter),
 		"name_claim":    syntax.Text("<claim>", &u.NameClaim),
 		"groups_claim":  syntax.Text("<claim>", &u.GroupsClaim),
 	}.Line(d, syntax.Text("<issuer>", &u.Issuer))
 	return syntax.Then(d, err, u.check)
 }
 
-func checkParameter(name, _ string) error {
-	if slices.Contains([]string{"client_id", "redirect_uri", "response_type", "response_mode", "scope", "state", "nonce", "code_challenge", "code_challenge_method"}, name) {
-		return fmt.Errorf("the gateway decides %s itself", name)
-	}
-	return nil
-}
-
 func (u *Upstream) check() error {
 	err := provider.CheckIssuer(u.Issuer)
 	for name, value := range u.Parameters {
-		err = cmp.Or(err, checkParameter(name, value))
+		err = cmp.Or(err, provider.CheckParameter(name, value))
 	}
 	if err != nil {
 		return fmt.Errorf("upstream: %w", err)
@@ -114,15 +107,10 @@ func (u *Upstream) discover(ctx context.Context) (*discovered, error) {
 	if scopes == nil {
 		scopes = slices.DeleteFunc([]string{"profile", "email", "groups", oidc.ScopeOfflineAccess}, func(scope string) bool { return !slices.Contains(document.Scopes, scope) })
 	}
-	// Left to guess, the library sends a refused request twice, and reports only the second answer.
-	style := oauth2.AuthStyleInParams
-	if u.secret != "" && (document.AuthMethods == nil || slices.Contains(document.AuthMethods, "client_secret_basic")) {
-		style = oauth2.AuthStyleInHeader
-	}
 	known := &discovered{Discovery: document, stale: time.Now().Add(time.Hour), config: &oauth2.Config{
 		ClientID: u.id, ClientSecret: u.secret, RedirectURL: u.callback,
 		Scopes:   slices.Compact(slices.Sorted(slices.Values(append([]string{oidc.ScopeOpenID}, scopes...)))),
-		Endpoint: oauth2.Endpoint{AuthURL: document.AuthorizationURL, TokenURL: document.TokenURL, AuthStyle: style},
+		Endpoint: oauth2.Endpoint{AuthURL: document.AuthorizationURL, TokenURL: document.TokenURL, AuthStyle: provider.AuthStyle(u.secret, document.AuthMethods)},
 	}}
 	u.discovered.Store(known)
 	return known, nil

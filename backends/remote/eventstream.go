@@ -24,7 +24,8 @@ func dialEventStream(ctx context.Context, t target, inbox backends.Inbox) (backe
 	open, closeStream := context.WithCancel(context.Background())
 	keep := context.AfterFunc(ctx, closeStream)
 	s := &eventStream{close: closeStream}
-	err := s.start(open, t, inbox)
+	t.inbox = inbox
+	err := s.start(open, t)
 	if !keep() {
 		err = context.Cause(ctx)
 	}
@@ -35,7 +36,7 @@ func dialEventStream(ctx context.Context, t target, inbox backends.Inbox) (backe
 	return s, nil
 }
 
-func (s *eventStream) start(open context.Context, t target, inbox backends.Inbox) error {
+func (s *eventStream) start(open context.Context, t target) error {
 	response, err := t.do(open, http.MethodGet, t.headers(acceptEvents), nil)
 	if err != nil {
 		return err
@@ -44,15 +45,15 @@ func (s *eventStream) start(open context.Context, t target, inbox backends.Inbox
 		failure, _ := statusError(response)
 		return fmt.Errorf("%w; if it speaks streamable HTTP, make the backend's type http", failure)
 	}
-	events := wire.NewEventReader(response.Body, inbox.MaxMessage())
+	events := wire.NewEventReader(response.Body, t.inbox.MaxMessage())
 	if s.messages, err = readEndpoint(events, response, t); err != nil {
 		_ = response.Body.Close()
 		return err
 	}
 	s.reader.Go(func() {
-		relayEvents(events, inbox, nil)
+		relayEvents(events, t.inbox, nil)
 		_ = response.Body.Close()
-		inbox.Lost(errors.New("its event stream ended"))
+		t.inbox.Lost(errors.New("its event stream ended"))
 	})
 	return nil
 }
@@ -69,7 +70,8 @@ func readEndpoint(events *wire.EventReader, response *http.Response, t target) (
 	if err != nil || !sameOrigin(address, t.url) {
 		return t, errors.New("the server names a message endpoint at another origin, where the gateway sends no credentials")
 	}
-	return target{url: address, header: t.header}, nil
+	t.url = address
+	return t, nil
 }
 
 func (*eventStream) SingleChannel() bool { return true }

@@ -39,7 +39,9 @@ func (HTTP) CaddyModule() caddy.ModuleInfo {
 
 // Traits implements [backends.Backend].
 func (h *HTTP) Traits() backends.Traits {
-	return backends.Traits{Fingerprint: "http " + h.fingerprint, Secrets: h.secrets, Credentials: h.credentials, Fallback: &SSE{h.Endpoint}}
+	traits := h.traits
+	traits.Fingerprint, traits.Fallback = "http "+traits.Fingerprint, &SSE{h.Endpoint}
+	return traits
 }
 
 // Dial implements [backends.Backend].
@@ -57,7 +59,9 @@ func (SSE) CaddyModule() caddy.ModuleInfo {
 
 // Traits implements [backends.Backend].
 func (s *SSE) Traits() backends.Traits {
-	return backends.Traits{Fingerprint: "sse " + s.fingerprint, Secrets: s.secrets, Credentials: s.credentials}
+	traits := s.traits
+	traits.Fingerprint = "sse " + traits.Fingerprint
+	return traits
 }
 
 // Dial implements [backends.Backend].
@@ -71,12 +75,11 @@ type Endpoint struct {
 	URL string `json:"url,omitempty"`
 
 	// Headers for every request, such as Authorization. None of a client's headers is passed on.
+	// {mcp.token} is the token of the backend's credentials, which otherwise goes as a bearer token.
 	Headers map[string]string `json:"headers,omitempty"`
 
-	target      target
-	fingerprint string
-	secrets     []string
-	credentials []string
+	target target
+	traits backends.Traits
 }
 
 // Provision expands placeholders. It dials nothing.
@@ -104,13 +107,23 @@ func (e *Endpoint) Provision(caddy.Context) error {
 		if err != nil {
 			return fmt.Errorf("header %s: %w", name, err)
 		}
-		e.target.header.Set(name, value)
+		if !strings.Contains(e.Headers[name], backends.TokenPlaceholder) {
+			e.target.header.Set(name, value)
+			continue
+		}
+		if e.target.tokenHeaders == nil {
+			e.target.tokenHeaders = map[string]string{}
+		}
+		e.target.tokenHeaders[http.CanonicalHeaderKey(name)] = value
 	}
-	e.secrets, e.credentials = expander.Values, secrets.Credentials("", strings.TrimSpace(address))
+	e.traits = backends.Traits{
+		Fingerprint: fmt.Sprintf("%q %q %q", e.target.url, e.target.header, e.target.tokenHeaders), Token: e.target.tokenUse(),
+		Secrets: expander.Values, Credentials: secrets.Credentials("", strings.TrimSpace(address)),
+		URL: e.target.url.Scheme + "://" + strings.ToLower(e.target.url.Host) + e.target.url.EscapedPath(),
+	}
 	for _, name := range slices.Sorted(maps.Keys(e.target.header)) {
-		e.credentials = append(e.credentials, secrets.Credentials(name, e.target.header.Get(name))...)
+		e.traits.Credentials = append(e.traits.Credentials, secrets.Credentials(name, e.target.header.Get(name))...)
 	}
-	e.fingerprint = fmt.Sprintf("%q %q", e.target.url, e.target.header)
 	return nil
 }
 
@@ -124,7 +137,7 @@ func validHeader(name, value string) error {
 	}, canonical):
 		return fmt.Errorf("the gateway sets %s itself; remove the line", name)
 	}
-	return secrets.Check(value)
+	return errors.Join(checkPlaceholders(value), secrets.Check(value))
 }
 
 // UnmarshalCaddyfile reads:

@@ -47,6 +47,10 @@ var (
 type target struct {
 	url    *url.URL
 	header http.Header
+	// tokenHeaders are those that have the token's placeholder.
+	tokenHeaders map[string]string
+	// inbox is set for each transport.
+	inbox backends.Inbox
 }
 
 // headers returns the operator's headers with room for the protocol's.
@@ -57,8 +61,8 @@ func (t target) headers(accept []string) http.Header {
 	return header
 }
 
-// do makes one request. It follows redirects only within the origin, since the headers hold credentials.
-func (t target) do(ctx context.Context, method string, header http.Header, m *wire.Message) (*http.Response, error) {
+// send makes one request. It follows redirects only within the origin, since the headers hold credentials.
+func (t target) send(ctx context.Context, method string, header http.Header, m *wire.Message) (*http.Response, error) {
 	const maxRedirects = 5
 	var body []byte
 	if m != nil {

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
@@ -17,7 +18,6 @@ import (
 // streamable is the streamable HTTP transport, of either era.
 type streamable struct {
 	target
-	inbox backends.Inbox
 	// session and revision are what the server settled in the handshake.
 	session, revision atomic.Pointer[string]
 	// settled is the headers of every POST from then on. Requests share it, and never change it.
@@ -29,7 +29,8 @@ type streamable struct {
 }
 
 func newStreamable(t target, inbox backends.Inbox) *streamable {
-	s := &streamable{target: t, inbox: inbox}
+	t.inbox = inbox
+	s := &streamable{target: t}
 	s.open, s.close = context.WithCancel(context.Background())
 	return s
 }
@@ -232,6 +233,8 @@ func (s *streamable) watch(tried func()) {
 				s.inbox.Lost(err)
 			}
 			return
+		case !worked && (errors.As(err, new(auth.Denial)) || errors.As(err, new(*auth.LoginError))):
+			return // Each try could spend a refresh on a server that takes no token for GET.
 		case status != nil && position.lastID != "" && status.Status < 500:
 			position.lastID = "" // It cannot resume, but may start over.
 		case status != nil && status.Status < 500 && status.Status != http.StatusConflict && status.Status != http.StatusTooManyRequests:

@@ -27,7 +27,8 @@ const callerPlaceholder = "{mcp.caller}"
 
 // Backend runs a server as a child process and talks to it over its standard
 // input and output. Every value may use {env.NAME} and {file./path}. Arguments,
-// env and dir may use {mcp.caller}, a name for the caller that is safe in a path.
+// env and dir may use {mcp.caller}, a name for the caller that is safe in a path,
+// and env may use {mcp.token}, the token of the backend's credentials.
 type Backend struct {
 	// The program. It is looked up in Caddy's PATH; no shell is involved.
 	Command string `json:"command,omitempty"`
@@ -62,8 +63,8 @@ func (b *Backend) Provision(caddy.Context) error {
 	var errs []error
 	expand := func(text string) string {
 		expanded, err := expander.Expand(text)
-		if errs = append(errs, err); strings.Contains(strings.ReplaceAll(text, callerPlaceholder, ""), "{mcp.") {
-			errs = append(errs, errors.New("the only placeholder that starts with {mcp. is "+callerPlaceholder))
+		if errs = append(errs, err); strings.Contains(strings.NewReplacer(callerPlaceholder, "", backends.TokenPlaceholder, "").Replace(text), "{mcp.") {
+			errs = append(errs, errors.New("the only placeholders that start with {mcp. are "+callerPlaceholder+" and "+backends.TokenPlaceholder))
 		}
 		b.traits.PerCaller = b.traits.PerCaller || strings.Contains(text, callerPlaceholder)
 		return expanded
@@ -72,7 +73,13 @@ func (b *Backend) Provision(caddy.Context) error {
 	for _, arg := range b.Args {
 		b.args = append(b.args, expand(arg))
 	}
+	if strings.Contains(fmt.Sprint(b.Command, b.Dir, b.Args), backends.TokenPlaceholder) {
+		errs = append(errs, errors.New(backends.TokenPlaceholder+" can only be in env, since other users can read a command line"))
+	}
 	for _, name := range slices.Sorted(maps.Keys(b.Env)) {
+		if strings.Contains(b.Env[name], backends.TokenPlaceholder) {
+			b.traits.Token = backends.RequiredToken
+		}
 		errs = append(errs, validVariable(name, b.Env[name]))
 		b.env = append(b.env, name+"="+expand(b.Env[name]))
 	}
@@ -95,7 +102,7 @@ func validVariable(name, value string) error {
 func (b *Backend) Traits() backends.Traits { return b.traits }
 
 // Dial implements [backends.Backend].
-func (b *Backend) Dial(_ context.Context, caller *auth.Caller, inbox backends.Inbox) (backends.Transport, error) {
+func (b *Backend) Dial(ctx context.Context, caller *auth.Caller, inbox backends.Inbox) (backends.Transport, error) {
 	args, env, dir := slices.Clone(b.args), slices.Clone(b.env), b.dir
 	if b.traits.PerCaller {
 		fill := strings.NewReplacer(callerPlaceholder, caller.PathName()).Replace
@@ -109,6 +116,13 @@ func (b *Backend) Dial(_ context.Context, caller *auth.Caller, inbox backends.In
 				return nil, err
 			}
 		}
+	}
+	token, err := inbox.Token(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	for i, variable := range env {
+		env[i] = strings.ReplaceAll(variable, backends.TokenPlaceholder, token)
 	}
 	if dir != "" {
 		if _, err := os.Stat(dir); err != nil { // Otherwise the error would blame the command.

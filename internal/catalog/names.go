@@ -32,6 +32,15 @@ func Prefix(backend, setting string, several bool) string {
 	return sanitize(setting) + "_"
 }
 
+// LoginTool returns the name of the tool that starts a login at a backend.
+func LoginTool(backend string, limit int) string {
+	c := claim{source: &Source{Name: backend}, name: "login"}
+	if name := backend + "_login"; name == sanitize(name) && len(name) <= limit {
+		return name
+	}
+	return c.marked("", limit)
+}
+
 // uriAlias returns what goes before a URI of a backend's that another backend
 // has too. It extends the scheme, so the result is still a URI, or a template of one.
 func uriAlias(backend string) string {

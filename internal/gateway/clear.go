@@ -174,7 +174,7 @@ func (p *passage) Confirm(ctx context.Context) error {
 
 // about returns a message of the conversation's as the checks see it.
 func (c *Conversation) about(m *wire.Message, direction checks.Direction, target *checks.Target) checks.Message {
-	return checks.Message{Message: m, Direction: direction, Target: target, Host: c.gateway, Caller: c.Caller, Conversation: &c.history}
+	return checks.Message{Message: m, Direction: direction, Target: target, Host: c.gateway, Caller: c.latest.Load(), Conversation: &c.history}
 }
 
 // about is the conversation's, with the caller of this request.

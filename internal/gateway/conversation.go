@@ -33,6 +33,8 @@ type Conversation struct {
 	gateway  *Gateway
 	key      string
 	revision wire.Revision
+	// latest is the caller as their latest request described them.
+	latest atomic.Pointer[auth.Caller]
 	// logLevel is a session's [wire.LogLevel].
 	logLevel atomic.Uint32
 	tasks    taskTable
@@ -53,6 +55,7 @@ type Conversation struct {
 func (g *Gateway) newConversation(caller *auth.Caller, key string, revision wire.Revision) *Conversation {
 	c := &Conversation{Conversation: sessions.New(caller), gateway: g, key: key, revision: revision}
 	c.history.ID = c.ID
+	c.latest.Store(caller)
 	return c
 }
 

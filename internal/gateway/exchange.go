@@ -66,6 +66,7 @@ func (c *Conversation) Handle(ctx context.Context, request *Request) *wire.Messa
 		return asWireError(err).Response(id)
 	}
 	defer flight.Land()
+	c.latest.Store(request.Sender)
 	x := &exchange{Request: request, Conversation: c, Caller: request.Sender, flight: flight}
 	ctx, x.span = telemetry.Receive(ctx, request.Message, c.peer())
 	var response *wire.Message
@@ -126,6 +127,9 @@ func (x *exchange) list(ctx context.Context, m *wire.Message, kind catalog.Kind)
 		return nil, wire.Errorf(wire.CodeBackendUnavailable, "%s", absent)
 	}
 	list, tag := o.list(kind, x.Caller)
+	if kind == catalog.Tools {
+		list, tag = o.withLoginTools(list, tag)
+	}
 	return wire.NewResult(nil, wire.Object{}.With(kind.Field(), list).WithMeta(metaETag, wire.String(tag))), nil
 }
 

@@ -75,6 +75,9 @@ func (r repairable) Unwrap() error { return r.error }
 
 // asToolError turns such an error into a result, the form that a model is sure to see. A task's creation has no such form.
 func asToolError(request *wire.Message, err error) (*wire.Message, error) {
+	if own, ok := errors.AsType[answered](err); ok {
+		return own.result, nil
+	}
 	if request.Method == wire.MethodCallTool && request.Body.Get("task") == nil &&
 		(errors.As(err, new(repairable)) || asWireError(err).Code == wire.CodeStateLost) {
 		return wire.NewToolError(nil, err.Error()), nil
@@ -92,8 +95,8 @@ func (p *passage) call(ctx context.Context, interrupt context.CancelCauseFunc, c
 	ctx, request, span := telemetry.Send(ctx, p.request)
 	span.Describe(request.Method, &p.Target, x.gateway.Credentials())
 	call := &upstream.Call{
-		Call: backends.Call{Message: request, Capabilities: x.capabilities, LogLevel: x.level, Listener: &relay{p.destination, client, ctx}},
-		Turn: p.turn, Kind: p.kind, Clearance: p, Interrupt: interrupt,
+		Call:   backends.Call{Message: request, Capabilities: x.capabilities, LogLevel: x.level, Listener: &relay{p.destination, client, ctx}},
+		Caller: x.Caller, Turn: p.turn, Kind: p.kind, Clearance: p, Interrupt: interrupt,
 	}
 	if len(x.capabilities) > len(wire.EmptyObject) {
 		call.Capabilities = upstream.Offered(x.capabilities, p.backendConfig().Offers)

@@ -29,6 +29,8 @@ type roundState struct {
 	visited bool
 	// receipt names the call's credit, which the conversation gives out once.
 	receipt string
+	// logins counts those that the call has asked for. loginAsked is when, if the client is being asked now.
+	logins, loginAsked int64
 }
 
 // round serves one round of a request that may need several.
@@ -45,6 +47,12 @@ func (x *exchange) round(ctx context.Context, m *wire.Message) (*wire.Message, e
 	if state.visited && !allAccepted(m.Body.Get("inputResponses")) {
 		return nil, wire.Errorf(wire.CodeInterrupted, "the user did not open the page that backend %q needs them to", state.backend)
 	}
+	if state.loginAsked != 0 {
+		accepted := m.Body.Get("inputResponses", loginKey, "action").Text() == "accept"
+		if m = m.WithBody(m.Body.Without("inputResponses")); !accepted || !x.awaitLogin(ctx, state.backend, time.UnixMicro(state.loginAsked)) {
+			state.logins = maxLogins // The call then fails with the link, unless it has no need of one any more.
+		}
+	}
 	var next roundState
 	response, p, err := x.forward(ctx, m, func(ctx context.Context, p *passage) (response *wire.Message, err error) {
 		if sealed.IsSet() && state.backend != p.port.backend {
@@ -55,7 +63,13 @@ func (x *exchange) round(ctx context.Context, m *wire.Message) (*wire.Message, e
 	})
 	if err != nil {
 		x.abandonParked(next.parked)
-		return nil, err
+		offer, err := x.offerLogin(ctx, err)
+		if state.logins >= maxLogins || !x.canElicit(offer) {
+			return asToolError(m, err)
+		}
+		next = roundState{backend: offer.backend, inner: state.inner, receipt: x.depositCredit(x.credit), logins: state.logins + 1, loginAsked: offer.made.UnixMicro()}
+		response = inputRequired(wire.Object{}.With(loginKey, offer.elicitation().InputRequest()))
+		return response.WithBody(response.Body.With("requestState", x.sealState(original, next))), nil
 	}
 	if elicitations := urlElicitations(response.Body); response.Kind == wire.Failure && elicitations != nil {
 		var requests wire.Object
@@ -128,6 +142,8 @@ func (x *exchange) sealState(m *wire.Message, state roundState) wire.Value {
 		With("inner", state.inner).
 		With("receipt", wire.String(state.receipt)).
 		With("parked", wire.String(state.parked)).
+		With("logins", wire.Int(state.logins)).
+		With("loginAsked", wire.Int(state.loginAsked)).
 		With("visited", strconv.AppendBool(nil, state.visited))
 	return wire.String(base64.RawURLEncoding.EncodeToString(x.gateway.config.Load().Pool.Store.Keys.Seal(content.Value(), x.stateBinding(m))))
 }
@@ -144,7 +160,10 @@ func (x *exchange) openState(m *wire.Message, sealed wire.Value) (roundState, er
 	if expires, _ := content.Get("expires").Int(); time.Now().Unix() > expires {
 		return roundState{}, errBadState
 	}
+	logins, _ := content.Get("logins").Int()
+	loginAsked, _ := content.Get("loginAsked").Int()
 	return roundState{
+		logins: logins, loginAsked: loginAsked,
 		backend: content.Get("backend").Text(), inner: content.Get("inner"),
 		parked: content.Get("parked").Text(), visited: content.Get("visited").IsTrue(), receipt: content.Get("receipt").Text(),
 	}, nil

@@ -96,6 +96,9 @@ func (x *exchange) find(ctx context.Context, m *wire.Message, kind catalog.Kind,
 		}
 	}
 	if route == nil {
+		if err := o.loginInstead(kind, name); err != nil {
+			return nil, err
+		}
 		return nil, x.notFound(o, m.Method, kind, name)
 	}
 	return &destination{Route: route, outlook: o, port: o.port(route.Target.Backend), kind: kind, turn: upstream.Reading, path: path}, nil

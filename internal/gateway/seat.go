@@ -86,7 +86,7 @@ func (s *seat) portLocked(b *Backend, previous []*port) *port {
 	}
 	c := s.conversation
 	p := &port{seat: s, backend: b.Name}
-	if p.Attachment = c.gateway.pool.Attach(b.Name, c.Caller, s.profile, portClient{p}); p.Attachment == nil {
+	if p.Attachment = c.gateway.pool.Attach(b.Name, s.profile, portClient{p}); p.Attachment == nil {
 		return nil
 	}
 	if slices.Contains(c.inherited.backends, b.Name) {
@@ -185,13 +185,14 @@ func (o *outlook) catalogOf(backend string) *catalog.Catalog {
 	return o.gathered[o.config.index[backend]].Catalog
 }
 
-// absences says which backends are missing from the view and why, or "" if none is.
+// absences says which backends are missing from the view and why, or "" if none is, and whether all have failed.
 func (o *outlook) absences() (text string, all bool) {
 	var reasons []string
+	all = len(o.gathered) > 0
 	for _, g := range o.gathered {
-		if g.Err != nil {
+		if all = all && g.Err != nil && !needsLogin(g.Err); g.Err != nil {
 			reasons = append(reasons, g.Err.Message)
 		}
 	}
-	return strings.Join(reasons, "; "), len(reasons) > 0 && len(reasons) == len(o.gathered)
+	return strings.Join(reasons, "; "), all
 }

@@ -105,15 +105,22 @@ func (x *exchange) setLevel(ctx context.Context, m *wire.Message) error {
 
 // converse forwards a request, and turns each input_required into questions and a retry.
 func (x *exchange) converse(ctx context.Context, m *wire.Message) (*wire.Message, error) {
-	for round := 0; ; round++ {
+	for round, logins := 0, 0; ; round++ {
 		response, p, err := x.forward(ctx, m, send)
-		if err != nil || p == nil {
-			return response, err
+		if err != nil {
+			offer, err := x.offerLogin(ctx, err)
+			if logins++; logins <= maxLogins && x.canElicit(offer) && x.elicitLogin(ctx, offer) {
+				continue
+			}
+			return asToolError(m, err)
+		}
+		if p == nil {
+			return response, nil
 		}
 		if !needsInput(response) {
 			return x.forSession(p, response), nil
 		}
-		if round == maxRounds {
+		if round >= maxRounds {
 			return nil, wire.Errorf(wire.CodeBadBackendMessage, "backend %q still wants more input after %d rounds", p.port.backend, maxRounds)
 		}
 		answers, err := x.gatherInput(ctx, p, response.Body)

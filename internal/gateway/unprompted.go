@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
@@ -10,6 +11,8 @@ import (
 
 // portClient takes what a backend sends a seat outside any call.
 type portClient struct{ port *port }
+
+func (pc portClient) Caller() *auth.Caller { return pc.port.seat.conversation.latest.Load() }
 
 func (pc portClient) CatalogChanged(announce catalog.Set) {
 	pc.port.seat.changes.Add(1)

@@ -43,7 +43,7 @@ func newViewCache() *viewCache {
 }
 
 func (g *Gateway) source(config *Config, b *Backend, caller *auth.Caller, listed *catalog.Catalog) catalog.Source {
-	setting := checks.Listing{Host: g, Personal: b.Module.Traits().PerCaller}
+	setting := checks.Listing{Host: g, Personal: b.Traits().PerCaller}
 	if config.perCaller {
 		setting.Caller = caller
 	}

@@ -23,7 +23,7 @@ func TestOnlyPublicAddressesPass(t *testing.T) {
 func TestTrustedHostIsReachedAndNotFollowed(t *testing.T) {
 	server := httptest.NewServer(http.RedirectHandler("/elsewhere", http.StatusFound))
 	defer server.Close()
-	if _, err := NewGuarded(nil).Fetch(t.Context(), server.URL); !errors.Is(err, errNotPublic) {
+	if _, err := NewGuarded(nil).Fetch(t.Context(), server.URL); !errors.Is(err, ErrNotPublic) {
 		t.Errorf("untrusted: %v", err)
 	}
 	if answer, err := NewGuarded([]string{server.Listener.Addr().String()}).Fetch(t.Context(), server.URL); answer.Status != http.StatusFound {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
@@ -38,7 +39,8 @@ func NewLiterals(secrets []string) *Literals {
 	var spellings []string
 	for _, secret := range secrets {
 		quoted := wire.String(secret)
-		spellings = append(spellings, secret, url.QueryEscape(secret), url.PathEscape(secret), string(quoted[1:len(quoted)-1]))
+		spellings = append(spellings, secret, url.QueryEscape(secret), url.PathEscape(secret), string(quoted[1:len(quoted)-1]),
+			strings.ReplaceAll(secret, "/", `\/`), strings.ReplaceAll(secret, "+", `\u002B`)) // As PHP and .NET write base64.
 	}
 	slices.Sort(spellings)
 	for _, spelling := range slices.Compact(spellings) {
@@ -99,4 +101,12 @@ func (l *Literals) Find(found []Match, text []byte) []Match {
 		}
 	}
 	return found
+}
+
+// Mask returns a decoded text with its secrets masked, or nil if it has none.
+func (l *Literals) Mask(text []byte) []byte {
+	if found := l.Find(nil, text); found != nil {
+		return Mask(text, Merge(found))
+	}
+	return nil
 }

@@ -15,6 +15,8 @@ import (
 type Client interface {
 	// Listener takes what the backend sends outside any call.
 	backends.Listener
+	// Caller returns the caller as their latest request described them. It must not block.
+	Caller() *auth.Caller
 	// CatalogChanged says that the catalog is no longer the one last gathered,
 	// and which lists the client should be told of. It must not block.
 	CatalogChanged(announce catalog.Set)
@@ -29,7 +31,6 @@ type Client interface {
 type Attachment struct {
 	backend  *backend
 	client   Client
-	caller   *auth.Caller
 	declared backends.Profile
 
 	link     *link
@@ -52,14 +53,14 @@ type Attachment struct {
 }
 
 // Attach returns a new attachment, which starts nothing, or nil if there is no such backend.
-func (p *Pool) Attach(name string, caller *auth.Caller, declared backends.Profile, client Client) *Attachment {
+func (p *Pool) Attach(name string, declared backends.Profile, client Client) *Attachment {
 	p.mu.Lock()
 	defer p.unlock()
 	b := p.backends[name]
 	if b == nil {
 		return nil
 	}
-	return &Attachment{backend: b, client: client, caller: caller, declared: declared}
+	return &Attachment{backend: b, client: client, declared: declared}
 }
 
 func (a *Attachment) lock() *Pool {
@@ -75,22 +76,29 @@ func (a *Attachment) Obsolete() bool {
 
 // linkLocked returns the link that the backend's present isolation calls for.
 func (a *Attachment) linkLocked() *link {
-	b := a.backend
-	if a.version == b.version {
-		return a.link
+	if a.version != a.backend.version {
+		a.relinkLocked()
 	}
+	if a.backend.traits.PerCaller {
+		a.link.followLocked(a.client.Caller())
+	}
+	return a.link
+}
+
+func (a *Attachment) relinkLocked() {
+	b, caller := a.backend, a.client.Caller()
 	a.version = b.version
 	isolation := b.spec.Settings.Isolation
-	if isolation == backends.PerUser && a.caller.Indistinct {
+	if isolation == backends.PerUser && caller.Indistinct {
 		isolation = backends.PerConversation
 	}
 	if a.link != nil && a.link.isolation == isolation {
-		return a.link
+		return
 	}
 	a.leaveLocked()
-	l := &link{backend: b, isolation: isolation, caller: a.caller, declared: a.declared}
+	l := &link{backend: b, isolation: isolation, caller: caller, declared: a.declared}
 	if l.shared() {
-		owner := a.caller.ID
+		owner := caller.ID
 		if l.declared = sharedProfile; isolation == backends.Shared {
 			owner, l.caller = "", nil
 		}
@@ -106,7 +114,6 @@ func (a *Attachment) linkLocked() *link {
 	for topic := range a.topics {
 		l.countTopicLocked(topic, 1)
 	}
-	return l
 }
 
 func (a *Attachment) leaveLocked() {

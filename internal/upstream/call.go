@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
@@ -36,7 +37,8 @@ const (
 // Call is a request for a backend.
 type Call struct {
 	backends.Call
-	Turn Turn
+	Caller *auth.Caller
+	Turn   Turn
 	// Item, of list Kind, is the definition that the checks saw, if there is one to hold the backend to.
 	Kind catalog.Kind
 	Item *catalog.Item
@@ -85,6 +87,9 @@ func (a *Attachment) Call(ctx context.Context, call *Call) (*wire.Message, error
 	defer p.unlock()
 	if a.detached {
 		return nil, a.backend.unavailableLocked(errUnwanted)
+	}
+	if a.backend.spec.Credentials != nil {
+		ctx = context.WithValue(ctx, callerKey{}, call.Caller)
 	}
 	// What the client believed when it sent this call counts, even if an earlier call has told it better since.
 	believed := a.served
@@ -164,6 +169,11 @@ func (a *Attachment) attemptLocked(ctx context.Context, call *Call, believed *Li
 		return nil, err
 	}
 	defer c.releaseLocked()
+	if a.backend.traits.Process && a.backend.spec.Credentials != nil {
+		if err := c.checkTokenLocked(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if err := a.checkStateLocked(call, believed); err != nil {
 		return nil, err
 	}
@@ -189,10 +199,10 @@ func (a *Attachment) attemptLocked(ctx context.Context, call *Call, believed *Li
 	response, err := c.sendLocked(ctx, call)
 	switch {
 	case err != nil:
-		return nil, a.explainLocked(ctx, c, err, hadState)
+		return nil, a.explainLocked(ctx, c, call, err, hadState)
 	case c.life.lost != nil:
 	case first:
-		c.shelf.replenishLocked(a.caller)
+		c.shelf.replenishLocked(c.caller.Load())
 	default:
 		a.backend.health.failure = ""
 	}
@@ -314,7 +324,7 @@ func (a *Attachment) acquireLocked(ctx context.Context) (*connection, error) {
 }
 
 // explainLocked turns the failure of a call into what the client should hear.
-func (a *Attachment) explainLocked(ctx context.Context, c *connection, err error, hadState bool) error {
+func (a *Attachment) explainLocked(ctx context.Context, c *connection, call *Call, err error, hadState bool) error {
 	b := a.backend
 	_, unsent := errors.AsType[*backends.UnsentError](err)
 	if unsent && !hadState && a.served == c.life {
@@ -328,6 +338,12 @@ func (a *Attachment) explainLocked(ctx context.Context, c *connection, err error
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
+	}
+	if unsent && isAuthFailure(err) {
+		if needed, _ := errors.AsType[*auth.LoginError](err); needed == nil || !needed.Partial {
+			c.restLocked(err, call.Caller)
+		}
+		return b.unavailableLocked(err)
 	}
 	if unusable, ok := errors.AsType[*wire.Error](err); ok {
 		return b.errorLocked(unusable.Code, "ran the call, but its response cannot be passed on: "+unusable.Message)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -27,6 +28,8 @@ type connection struct {
 	shelf  *shelf
 	life   *Life
 	output *output
+	// caller is whose tokens go with what is part of no call.
+	caller atomic.Pointer[auth.Caller]
 	ctx    context.Context
 	abort  context.CancelCauseFunc
 	wake   chan struct{}
@@ -69,11 +72,12 @@ func (s *shelf) startLocked(l *link, caller *auth.Caller) *connection {
 		wake: make(chan struct{}, 1), gone: make(chan struct{}), topicTurn: make(chan struct{}, 1), lastUsed: time.Now(),
 	}
 	c.ctx, c.abort = context.WithCancelCause(context.Background())
+	c.caller.Store(caller)
 	c.expectLocked()
 	b.connections[c] = struct{}{}
 	options := &backends.Options{
 		Host: host{c}, Caller: caller, Profile: s.key.profile, Identity: b.pool.config.Load().Identity,
-		Shared: l != nil && l.shared(), Known: s.known,
+		Shared: l != nil && l.shared(), Known: s.known, Tokens: c.tokenSourceLocked(),
 	}
 	var previous <-chan struct{}
 	if l != nil {
@@ -175,7 +179,11 @@ func (c *connection) serve(conn *backends.Conn) {
 		if err != nil && conn.Context().Err() == nil {
 			p.mu.Lock()
 			c.listErr, c.listFailedAt = err, time.Now()
-			c.noteFailureLocked("listing failed", err)
+			if isAuthFailure(err) {
+				c.restLocked(err, c.caller.Load())
+			} else {
+				c.noteFailureLocked("listing failed", err)
+			}
 			c.shelf.finishLocked(c.fetch)
 			c.fetch = nil
 			p.unlock()
@@ -298,6 +306,9 @@ func (c *connection) failedLocked(cause error) {
 		if !c.wasSpare {
 			s.failure, s.failedAt = cause, time.Now()
 		}
+	case isRefusedStart(cause):
+		s.failure, s.failedAt = cause, time.Now()
+		c.restLocked(cause, c.caller.Load())
 	case c.isSpare():
 		b.noSpares = true
 		c.log("a spare did not start beside its twin, so the backend gets no more spares", cause)

@@ -130,7 +130,7 @@ func (a *Attachment) lookLocked(asked time.Time) (*catalog.Catalog, *fetch, erro
 		switch {
 		case c.settledFor(asked) && c.freshAt(asked):
 			return c.catalog, nil, nil
-		case c.listFailedAt.After(asked):
+		case c.listFailedAt.After(asked), c.shelf.restingLocked(asked, l.caller) != nil:
 			return c.catalog, nil, c.listErr
 		case c.fetch == nil && !c.freshAt(asked):
 			c.dirty = catalog.All

@@ -51,11 +51,8 @@ func (l *link) shelfLocked() *shelf {
 	if l.version == b.version || l.connection != nil {
 		return l.shelf
 	}
-	key := shelfKey{profile: l.declared}
+	key := shelfKey{owner: b.ownerOf(l.caller), profile: l.declared}
 	key.profile.Capabilities = string(Offered(wire.Value(l.declared.Capabilities), b.spec.Offers))
-	if b.traits.PerCaller && l.caller != nil {
-		key.owner = l.caller.ID
-	}
 	if s := b.shelfLocked(key); s != l.shelf {
 		if l.shelf != nil {
 			l.shelf.leaveLocked(l)
@@ -103,13 +100,16 @@ func (e *restingError) Error() string {
 	return fmt.Sprintf("%v; the gateway will try it again in %s", e.cause, max(time.Until(e.until).Round(time.Second), time.Second))
 }
 
+func (e *restingError) Unwrap() error { return e.cause }
+
 // connectLocked returns the link's connection, and starts one if there is none.
 func (l *link) connectLocked(now time.Time) (*connection, error) {
-	if c := l.liveLocked(); c != nil {
-		return c, nil
-	}
+	c := l.liveLocked()
 	s := l.shelfLocked()
-	switch {
+	switch resting := s.restingLocked(now, l.caller); {
+	case resting != nil:
+		return nil, resting
+	case c != nil:
 	case l.backend.pool.closed:
 		return nil, errShutDown
 	case l.backend.removed:

@@ -20,6 +20,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/secrets"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
@@ -31,8 +32,20 @@ type Spec struct {
 	Name     string
 	Module   backends.Backend
 	Settings backends.Settings
+	// Credentials may be nil. CredentialsConfig differs whenever their config does.
+	Credentials       auth.Credentials
+	CredentialsConfig string
 	// Offers reports whether the backend may know of a client capability.
 	Offers func(capability string) bool
+}
+
+// Traits returns those of the module together with its credentials.
+func (s *Spec) Traits() backends.Traits {
+	traits := s.Module.Traits()
+	if s.Credentials != nil {
+		traits.PerCaller, traits.Fingerprint = traits.PerCaller || s.Credentials.Personal(), traits.Fingerprint+" "+s.CredentialsConfig
+	}
+	return traits
 }
 
 // Config is what a pool needs of one config generation.
@@ -73,7 +86,9 @@ type backend struct {
 	traits backends.Traits
 	// fingerprint covers what a connection cannot adopt without starting over.
 	fingerprint string
-	masker      secrets.Masker
+	// latestSpec is the last with that fingerprint.
+	latestSpec *atomic.Pointer[Spec]
+	masker     secrets.Masker
 	// version counts configs, so that links and attachments can catch up when next used.
 	version int
 	removed bool
@@ -84,6 +99,8 @@ type backend struct {
 	queue       queue // across all callers
 	noSpares    bool
 	health      health
+	// loginEnded is closed and replaced whenever a login has.
+	loginEnded chan struct{}
 }
 
 var (
@@ -121,7 +138,7 @@ func (p *Pool) Apply(config *Config) {
 	for _, spec := range config.Backends {
 		b := previous[spec.Name]
 		if delete(previous, spec.Name); b == nil {
-			b = &backend{pool: p, name: spec.Name, sharedLinks: map[string]*link{}, connections: map[*connection]struct{}{}}
+			b = &backend{pool: p, name: spec.Name, sharedLinks: map[string]*link{}, connections: map[*connection]struct{}{}, loginEnded: make(chan struct{})}
 		}
 		p.backends[spec.Name] = b
 		b.configureLocked(spec)
@@ -133,11 +150,13 @@ func (p *Pool) Apply(config *Config) {
 }
 
 func (b *backend) configureLocked(spec *Spec) {
-	traits := spec.Module.Traits()
+	traits := spec.Traits()
 	if fingerprint := traits.Fingerprint + " " + string(spec.Settings.Isolation); fingerprint != b.fingerprint {
 		b.retireLocked(errReconfigured)
 		b.fingerprint, b.shelves, b.noSpares, b.health = fingerprint, map[shelfKey]*shelf{}, false, health{}
+		b.latestSpec = new(atomic.Pointer[Spec])
 	}
+	b.latestSpec.Store(spec)
 	b.spec, b.traits, b.masker = spec, traits, secrets.NewMasker(slices.Concat(traits.Secrets, traits.Credentials))
 	b.version++
 	b.queue.resizeLocked(spec.Settings.MaxConcurrentTotal)
@@ -163,6 +182,9 @@ func (p *Pool) Sweep(now time.Time) {
 				delete(b.sharedLinks, owner)
 				l.closeLocked(errIdle)
 			}
+		}
+		for _, s := range b.shelves {
+			s.wakeLocked(now)
 		}
 		for c := range b.connections {
 			if c.isSpare() && c.lastUsed.Before(limit) {
@@ -216,6 +238,11 @@ func (p *Pool) goLocked(f func()) bool {
 func (b *backend) unavailableLocked(cause error) *wire.Error {
 	if own, ok := errors.AsType[*wire.Error](cause); ok && own.Code == wire.CodeAtCapacity {
 		return own
+	}
+	if needsLogin(cause) {
+		err := b.errorLocked(wire.CodeLoginRequired, "needs the user to log in")
+		err.Cause = cause
+		return err
 	}
 	return b.errorLocked(wire.CodeBackendUnavailable, "is unavailable: "+cause.Error())
 }

@@ -69,6 +69,8 @@ type shelf struct {
 	backoff           backends.Backoff
 	failure           error
 	failedAt, retryAt time.Time
+	rest              *rest
+	login             loginEnd
 
 	saved  listing
 	saving bool

@@ -43,6 +43,8 @@ type Status struct {
 	FailedAt    time.Time     `json:"failed_at,omitzero"`
 	// Stderr is the last lines before the failure. It is for operators only.
 	Stderr []string `json:"stderr,omitempty"`
+	// Personal is set if the catalog and the failure may be those of one caller's account.
+	Personal bool `json:"-"`
 }
 
 // Status returns the health of each backend, in the order of the config.
@@ -57,7 +59,7 @@ func (p *Pool) Status() []Status {
 }
 
 func (b *backend) statusLocked() Status {
-	status := Status{Name: b.name, State: Idle}
+	status := Status{Name: b.name, State: Idle, Personal: b.traits.PerCaller}
 	for c := range b.connections {
 		switch {
 		case c.isSpare():

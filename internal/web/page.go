@@ -31,6 +31,8 @@ type Page struct {
 	Facts       []Fact
 	// Question, if set, is posted back to the page's own path, with the field "answer" as allow or deny.
 	Question string
+	// Credential, if set, labels a further field of that form, "token".
+	Credential string
 }
 
 // Fact is one line of a page's table.

@@ -1,0 +1,90 @@
+package auth
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// Credentials gets the token that one backend is given. Its modules are in the namespace mcp_gateway.credentials.
+type Credentials interface {
+	// Bind is called once, before the others.
+	Bind(binding Binding) error
+	// Personal reports whether the token depends on the caller. If not, the caller may be nil.
+	Personal() bool
+	// Token runs for every request to the backend. An empty token sends none. With a rebuff it
+	// returns a better token, or the same if it has none. Its error may be a [*LoginError] or a [Denial].
+	Token(ctx context.Context, caller *Caller, rebuff *Rebuff) (Token, error)
+}
+
+// HeaderCredentials is Credentials that callers bring. The gateway puts them in [Caller.Passed].
+type HeaderCredentials interface {
+	Credentials
+	Header() string
+}
+
+// LoginCredentials is Credentials that a person grants in a browser.
+type LoginCredentials interface {
+	Credentials
+	// Link returns the page at which the caller, and nobody else, can grant what is needed.
+	Link(ctx context.Context, caller *Caller, needed *LoginError) (string, error)
+	// ServeLogin answers <path>/oauth/backends/<name>/<endpoint>.
+	ServeLogin(w http.ResponseWriter, r *http.Request, endpoint string)
+}
+
+// Binding is the backend that credentials are for.
+type Binding struct {
+	Site
+	Backend string
+	// URL is that of a remote backend, without a user or a query.
+	URL string
+	// Sources identify the person in a browser.
+	Sources []Source
+}
+
+// Token is a credential for a backend.
+type Token struct {
+	Value string `json:"value,omitempty"`
+	// Expiry, unless zero, is when to stop using it.
+	Expiry time.Time `json:"expiry,omitzero"`
+}
+
+// Usable reports whether the token is there, has not expired, and is not the one that was rebuffed.
+func (t Token) Usable(rebuff *Rebuff) bool {
+	return t.Value != "" && (t.Expiry.IsZero() || time.Now().Before(t.Expiry)) &&
+		(rebuff == nil || rebuff.Status != http.StatusUnauthorized || rebuff.Token != t.Value)
+}
+
+// Rebuff is a backend's answer of 401 or 403 to a token.
+type Rebuff struct {
+	Token  string
+	Status int
+	// Challenges is its WWW-Authenticate headers.
+	Challenges []string
+	// Final is set if the token was already the second try, so that no other will be sent.
+	Final bool
+}
+
+// Denial says that a provider or a backend has refused, so that trying again soon is of no use.
+type Denial string
+
+func (d Denial) Error() string { return string(d) }
+
+// LoginError says that a person must log in.
+type LoginError struct {
+	// Scopes and Metadata are what the backend's challenge named, if anything.
+	Scopes   []string
+	Metadata string
+	// Partial is set if the backend may serve other requests as things are.
+	Partial bool
+}
+
+func (*LoginError) Error() string { return "the user must log in" }
+
+// Login is the end of a person's login, at the gateway or at a backend.
+type Login struct {
+	// Caller is an id. Backend is empty for a login at the gateway.
+	Caller, Backend string
+	// Failure is nil if it has succeeded.
+	Failure error
+}
