@@ -15,6 +15,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
+	"golang.org/x/oauth2"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/mcptest"
 )
@@ -63,4 +64,30 @@ func TestRealClientsLogInWithABrowser(t *testing.T) {
 		callers = append(callers, strings.TrimPrefix(call.Get("caller").Text(), "server:"+issuer+"#"))
 	}
 	same(t, "callers", callers, "ann", "ann", "bob")
+}
+
+func TestRealClientConnectsAnAccountWithABrowser(t *testing.T) {
+	const token = "the-gateway-token-of-ann"
+	chromium, err := exec.LookPath("chromium")
+	must(t, err)
+	caddy, port, b := newCaddy(t), mcptest.FreePort(), stdio(t, "one")
+	endpoint := caddy.Client("").URL
+	serveOn(t, port, exec.Command("node", "node/provider.mjs", strconv.Itoa(port), endpoint+"/oauth/backends/one/callback", upstreamSecret))
+	caddy.Start(config(caddy, publicURL(caddy), block("auth static", "ann "+token), b.line("env KEY {mcp.token}",
+		block("credentials oauth", fmt.Sprint("issuer http://127.0.0.1:", port), "client_id gateway-client", "client_secret "+upstreamSecret, "scopes openid"))))
+	client := mcp.NewClient(&mcp.Implementation{Name: "test", Version: "1"}, &mcp.ClientOptions{
+		Capabilities: &mcp.ClientCapabilities{Elicitation: &mcp.ElicitationCapabilities{URL: new(mcp.URLElicitationCapabilities)}},
+		ElicitationHandler: func(ctx context.Context, request *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+			output, err := exec.CommandContext(ctx, "node", "node/browser.mjs", chromium, "ann", request.Params.URL, token).CombinedOutput()
+			contains(t, string(output), "Your account is connected to one")
+			return &mcp.ElicitResult{Action: "accept"}, err
+		},
+	})
+	session, err := client.Connect(t.Context(), &mcp.StreamableClientTransport{
+		Endpoint: endpoint, HTTPClient: oauth2.NewClient(t.Context(), oauth2.StaticTokenSource(&oauth2.Token{AccessToken: token})),
+	}, nil)
+	must(t, err)
+	defer func() { _ = session.Close() }()
+	contains(t, sdkSession{session, t}.use("one_login", object{}), "no further login")
+	contains(t, sdkSession{session, t}.use("echo", object{"message": "hello"}), "hello")
 }

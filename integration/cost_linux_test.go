@@ -57,6 +57,17 @@ func BenchmarkToken(b *testing.B) {
 		newLoad(gateway(b, backend), mcptest.Sessions, "tools/call", "echo", ""))
 }
 
+// BenchmarkGrant compares a small call that carries an OAuth token with one that carries a fixed header.
+func BenchmarkGrant(b *testing.B) {
+	server, v, caddy := httptest.NewServer(mcptest.NewCanned(mcptest.Sessions, 500, 0)), newVault(b), newCaddy(b)
+	b.Cleanup(server.Close)
+	backend := "backend one http " + server.URL
+	caddy.Start(config(caddy, block(backend, block("credentials client_credentials", "issuer "+v.URL, "client_id mine", "client_secret "+vaultSecret))))
+	compare(b, "×fixed",
+		newLoad(caddy, mcptest.Sessions, "tools/call", "echo", ""),
+		newLoad(gateway(b, block(backend, "header X-Api-Key 7f3kQ9zLm2Xw8RtV")), mcptest.Sessions, "tools/call", "echo", ""))
+}
+
 func compare(b *testing.B, unit string, load, baseline func() float64) {
 	b.Helper()
 	load()
