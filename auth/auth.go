@@ -33,7 +33,7 @@ type Caller struct {
 	// Recheck, unless zero, is when a stream that is still open must be identified again.
 	Recheck time.Time
 
-	// Presented is the caller's token, if an identity provider issued it. It may be exchanged there, and never goes to a backend.
+	// Presented is the caller's OAuth token. It never goes to a backend, and without Upstream it may be exchanged at its issuer.
 	Presented string `json:"-"`
 	// Upstream, if set, returns the access token that the provider gave the gateway when the caller logged in.
 	Upstream func(ctx context.Context, rebuff *Rebuff) (Token, error) `json:"-"`

@@ -2,6 +2,7 @@ package auth
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"time"
 )
@@ -80,6 +81,11 @@ type LoginError struct {
 }
 
 func (*LoginError) Error() string { return "the user must log in" }
+
+// IsRefused reports whether an error is a [Denial] or a [*LoginError].
+func IsRefused(err error) bool {
+	return errors.As(err, new(Denial)) || errors.As(err, new(*LoginError))
+}
 
 // Login is the end of a person's login, at the gateway or at a backend.
 type Login struct {

@@ -178,7 +178,7 @@ func (c *Conn) Notify(ctx context.Context, m *wire.Message) error {
 }
 
 func (c *Conn) send(ctx context.Context, m *wire.Message) error {
-	return c.transport.Send(ctx, &Outbound{Message: m, Revision: c.revision()})
+	return c.transmit(ctx, &Outbound{Message: m, Revision: c.revision()})
 }
 
 func (c *Conn) revision() wire.Revision {
@@ -215,7 +215,7 @@ func (c *Conn) roundTrip(ctx context.Context, call *Call, acknowledged func(wire
 	}
 	p := &pending{conn: c, listener: call.Listener, acknowledged: acknowledged, answered: make(chan struct{})}
 	c.register(p, call)
-	err := c.transport.Send(ctx, &p.outbound)
+	err := c.transmit(ctx, &p.outbound)
 	if err == nil && !p.Answered() {
 		select {
 		case <-p.answered:
@@ -229,10 +229,7 @@ func (c *Conn) roundTrip(ctx context.Context, call *Call, acknowledged func(wire
 	if _, unsent := errors.AsType[*UnsentError](err); unsent && ctx.Err() == nil {
 		return nil, err
 	}
-	if status, refused := errors.AsType[*StatusError](err); refused {
-		return nil, &StatusError{Status: status.Status, Failure: c.given.mask(status.Failure)}
-	}
-	if errors.Is(err, ErrForgotten) {
+	if _, refused := errors.AsType[*StatusError](err); refused || errors.Is(err, ErrForgotten) {
 		return nil, err
 	}
 	c.abandon(ctx, p)

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -127,7 +128,11 @@ func (c *Conn) keepListening(ctx context.Context, call *Call, acknowledged func(
 		if err == nil && response.Kind == wire.Failure {
 			return &RefusedTopicError{response.Err()}
 		}
-		if !Sleep(ctx, backoff.After(time.Since(opened))) {
+		pause := backoff.After(time.Since(opened))
+		if auth.IsRefused(err) { // Each try could spend a refresh.
+			pause = 5 * time.Minute
+		}
+		if !Sleep(ctx, pause) {
 			return context.Cause(ctx)
 		}
 	}

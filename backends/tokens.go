@@ -2,6 +2,7 @@ package backends
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,7 +14,7 @@ import (
 )
 
 // TokenPlaceholder stands for the token of a backend's credentials.
-const TokenPlaceholder = "{mcp.token}"
+const TokenPlaceholder = "{mcp.token}" //nolint:gosec // A name.
 
 // maxGiven bounds the tokens of one connection that are still masked.
 const maxGiven = 16
@@ -70,6 +71,15 @@ func (g *given) mask(m *wire.Message) *wire.Message {
 		return m
 	}
 	return m.WithBody(masked.Object())
+}
+
+// transmit also masks the one kind of message that does not come through the inbox.
+func (c *Conn) transmit(ctx context.Context, out *Outbound) error {
+	err := c.transport.Send(ctx, out)
+	if status, ok := errors.AsType[*StatusError](err); ok {
+		status.Failure = c.given.mask(status.Failure)
+	}
+	return err
 }
 
 func (in inbox) Output(stream, line string) {

@@ -30,7 +30,10 @@ func TestPassthrough(t *testing.T) {
 	}
 	for _, revision := range clientRevisions {
 		c := holding(gatewayToken, caddy.Client(revision)).Connect()
-		for _, step := range [][2]string{{"", "X-Token-Vault"}, {gatewayToken, "X-Token-Vault"}, {"wrong", "401"}, {annKey, "ran of_ann"}, {"", "X-Token-Vault"}, {annKey, "ran of_ann"}} {
+		for _, step := range [][2]string{
+			{"", "X-Token-Vault"}, {gatewayToken, "X-Token-Vault"}, {"wrong", "401"}, {annKey, "ran of_ann"},
+			{bobKey, "unknown tool"}, {"", "X-Token-Vault"}, {annKey, "lost the state"}, {annKey, "ran of_ann"},
+		} {
 			c.Header.Set("X-Token-Vault", step[0])
 			contains(t, c.Call("vault_of_ann", nil).Says(), step[1])
 		}

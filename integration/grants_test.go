@@ -80,6 +80,8 @@ func TestTwoUsersHaveTheirOwnAccountsAndLeaveNoSecret(t *testing.T) {
 	v.connect(browsers["bob"], linkIn(t, bob.Call("vault_of_ann", nil)), "bob", "")
 	equal(t, "logins at the backend", len(slices.DeleteFunc(caddy.Audit("login"), func(e mcptest.JSON) bool { return e.Get("backend") == nil })), 2)
 
+	equal(t, "registrations", v.state().registrations, 2) // One attempt of Ann's never came back.
+
 	eachIsThemselves := func(when string) {
 		for user, other := range map[string]string{"ann": "bob", "bob": "ann"} {
 			for _, revision := range clientRevisions {
@@ -93,7 +95,7 @@ func TestTwoUsersHaveTheirOwnAccountsAndLeaveNoSecret(t *testing.T) {
 	eachIsThemselves("at first")
 	stream, _ := knock(holding(logins["bob"].token(), ann))
 	equal(t, "another user's session", stream.Status, http.StatusNotFound)
-	lacks(t, browsers["bob"].request(http.MethodGet, bob.URL+"/healthz", "", "Authorization", "Bearer "+logins["bob"].token()).JSON.String(), "degraded")
+	lacks(t, browsers["bob"].request(http.MethodGet, bob.URL+"/healthz", "", "Authorization", "Bearer "+logins["bob"].token()).String(), "degraded")
 	seen := everythingKept(t, caddy)
 
 	caddy.Stop(syscall.SIGKILL)
@@ -103,6 +105,7 @@ func TestTwoUsersHaveTheirOwnAccountsAndLeaveNoSecret(t *testing.T) {
 	given := []string{old, fresh, upstreamSecret, vaultSecret}
 	caddy.Reload(with("{env.NEW} {env.OLD}"))
 	mcptest.Eventually(t, "the records have moved", func() bool { return strings.Contains(caddy.Log(), "no stored record needs a retired secret") })
+	eachIsThemselves("under both secrets")
 	for user, login := range logins {
 		provider.set(object{"sub": user, "groups": []string{"staff"}})
 		logins[user] = browsers[user].refresh(login)
@@ -148,7 +151,7 @@ func TestLoginByElicitation(t *testing.T) {
 		equal(t, "counted once each", c.Call("of_ann", nil).Says(), "ran of_ann")
 		browsing.Wait()
 		equal(t, "logins", asked, 2)
-		equal(t, "registrations", v.state().registrations, 1)
+		equal(t, "registrations, since one may be held to its scopes", v.state().registrations, 2)
 	}
 }
 
@@ -228,7 +231,7 @@ func TestSharedGrantIsMadeByWhoMay(t *testing.T) {
 	ann, bob := holding(annToken, caddy.Client(mcptest.Stateless)).Connect(), holding(bobToken, caddy.Client(mcptest.Sessions)).Connect()
 	link := linkIn(t, ann.Call("vault_login", nil))
 	contains(t, bob.Call("vault_login", nil).Says(), "may not make it")
-	contains(t, browser.request(http.MethodGet, link, "").JSON.String(), "Everybody", `type="password"`)
+	contains(t, browser.request(http.MethodGet, link, "").String(), "Everybody", `type="password"`)
 	for _, token := range []string{"", bobToken} {
 		refused(t, "another's token", browser.consent(link, token), "another user")
 	}

@@ -77,7 +77,7 @@ func playScenario(t *testing.T, revision, scenario string) {
 			break
 		}
 		if end := browser.browse(browser.consent(link, "")); end.StatusCode != http.StatusOK {
-			said = end.JSON.String()
+			said = end.String()
 			break
 		}
 	}

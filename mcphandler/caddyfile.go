@@ -19,7 +19,7 @@ const (
 	authNamespace        = "mcp_gateway.auth"
 	backendsNamespace    = "mcp_gateway.backends"
 	checksNamespace      = "mcp_gateway.checks"
-	credentialsNamespace = "mcp_gateway.credentials"
+	credentialsNamespace = "mcp_gateway.credentials" //nolint:gosec // A name.
 )
 
 // UnmarshalCaddyfile reads:

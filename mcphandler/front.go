@@ -47,7 +47,10 @@ type visit struct {
 // Serve implements [runtime.Front].
 func (f *front) Serve(live *runtime.Live, w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	path, ours := strings.CutPrefix(strings.TrimSuffix(r.URL.Path, "/"), f.path)
-	passed := f.takePassed(r)
+	var passed map[string]string
+	if ours || strings.HasPrefix(r.URL.Path, "/.well-known/") { // Elsewhere the header must not be a way to stay out of the log.
+		passed = f.takePassed(r)
+	}
 	if endpoint, ok := strings.CutPrefix(path, oauthPath); ok && ours && f.serveOAuth(live.Writer(w, r), r, endpoint) {
 		return nil
 	}

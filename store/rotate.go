@@ -2,13 +2,22 @@ package store
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"io/fs"
 	"path"
 )
 
-// Rotate seals every record that a retired secret has sealed under the present one, and returns how many there were.
-func (s *Store) Rotate(ctx context.Context) (rotated int, err error) {
+// HandOver has whatever still uses s use its successor, so that nothing is saved behind a rotation's back.
+func (s *Store) HandOver(successor *Store) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.successor = successor
+}
+
+// Rotate seals every record that a retired secret has sealed under the present one.
+// It returns how many there were, and how many no secret opens.
+func (s *Store) Rotate(ctx context.Context) (rotated, unreadable int, err error) {
 	folders, err := s.storage.List(ctx, s.root, false)
 	err = ignoreMissing(err)
 	for _, folder := range folders {
@@ -19,23 +28,27 @@ func (s *Store) Rotate(ctx context.Context) (rotated int, err error) {
 		locations, listErr := s.locations(ctx, c)
 		err = errors.Join(err, listErr)
 		for _, location := range locations {
-			moved, moveErr := s.rotate(ctx, c, location)
-			if err = errors.Join(err, moveErr); moved {
+			switch moved, moveErr := s.rotate(ctx, c, location); {
+			case moved:
 				rotated++
+			case errors.Is(moveErr, ErrForged):
+				unreadable++
+			default:
+				err = errors.Join(err, moveErr)
 			}
 		}
 	}
-	return rotated, err
+	return rotated, unreadable, err
 }
 
 func (s *Store) rotate(ctx context.Context, c Collection, location string) (moved bool, err error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	name, data, err := s.load(ctx, c, location)
-	switch {
-	case errors.Is(err, ErrForged): // It is plain, or under a secret that we were not given.
+	if isPlain := len(path.Base(location)) == 2*sha256.Size; isPlain || s.successor != nil {
 		return false, nil
-	case err != nil || location == s.places(c, name)[0]:
+	}
+	name, data, err := s.load(ctx, c, location)
+	if err != nil || location == s.places(c, name)[0] {
 		return false, ignoreMissing(err)
 	}
 	// A crash may have left it beside a newer one.

@@ -35,7 +35,8 @@ type Store struct {
 	storage certmagic.Storage
 	root    string
 	// writing keeps a record from moving to another secret while it is in use.
-	writing sync.RWMutex
+	writing   sync.RWMutex
+	successor *Store
 }
 
 // Open returns the store of a gateway, whose name must be safe in a path. With
@@ -97,6 +98,9 @@ func (s *Store) places(c Collection, name string) (locations []string) {
 func (s *Store) Load(ctx context.Context, c Collection, name string) (data []byte, err error) {
 	s.writing.RLock()
 	defer s.writing.RUnlock()
+	if s.successor != nil {
+		return s.successor.Load(ctx, c, name)
+	}
 	for _, location := range s.places(c, name) {
 		if _, data, err = s.load(ctx, c, location); !errors.Is(err, fs.ErrNotExist) {
 			break
@@ -152,6 +156,12 @@ func (s *Store) Save(ctx context.Context, c Collection, name string, data []byte
 	if len(s.Keys.retired) > 0 { // Saving then moves the record too.
 		s.writing.Lock()
 		defer s.writing.Unlock()
+	} else {
+		s.writing.RLock()
+		defer s.writing.RUnlock()
+	}
+	if s.successor != nil {
+		return s.successor.Save(ctx, c, name, data)
 	}
 	return s.save(ctx, c, name, data)
 }
@@ -189,6 +199,9 @@ func (s *Store) SaveJSON(ctx context.Context, c Collection, name string, value a
 func (s *Store) Delete(ctx context.Context, c Collection, name string) error {
 	s.writing.RLock()
 	defer s.writing.RUnlock()
+	if s.successor != nil {
+		return s.successor.Delete(ctx, c, name)
+	}
 	return s.deleteAll(ctx, s.places(c, name))
 }
 

@@ -85,8 +85,15 @@ func TestRotation(t *testing.T) {
 		}
 	}
 	holds("before", both)
-	if rotated, err := both.Rotate(ctx); rotated != 2 || err != nil {
-		t.Errorf("rotated %d, %v", rotated, err)
+	if _, unreadable, _ := open("b", "c").Rotate(ctx); unreadable != 2 {
+		t.Errorf("with the wrong secret, %d are unreadable", unreadable)
+	}
+	if rotated, unreadable, err := both.Rotate(ctx); rotated != 2 || unreadable != 0 || err != nil {
+		t.Errorf("rotated %d, not %d, %v", rotated, unreadable, err)
+	}
+	late := open("a")
+	if late.HandOver(both); late.Save(ctx, things, "replaced", []byte("new")) != nil {
+		t.Error("a late write has failed")
 	}
 	holds("after", open("b"))
 	if _, err := old.Load(ctx, things, "kept"); !errors.Is(err, fs.ErrNotExist) {

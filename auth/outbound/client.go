@@ -187,8 +187,10 @@ func explain(err error, sent ...string) error {
 	switch {
 	case !ok:
 		return errors.New("the token endpoint has failed: " + mask(withHint(err).Error()))
-	case refused.ErrorCode == "" || refused.Response.StatusCode >= http.StatusTooManyRequests:
+	case refused.Response.StatusCode >= http.StatusTooManyRequests:
 		return fmt.Errorf("the token endpoint answered HTTP %d", refused.Response.StatusCode)
+	case refused.ErrorCode == "":
+		return refusal{Denial: auth.Denial(fmt.Sprint("the token endpoint answered HTTP ", refused.Response.StatusCode))}
 	}
 	hint := map[string]string{invalidTarget: resourceHint, invalidClient: "; check client_id and client_secret"}[refused.ErrorCode]
 	text := fmt.Sprintf("the token endpoint answered %.100q: %.300q%s", mask(refused.ErrorCode), mask(refused.ErrorDescription), hint)

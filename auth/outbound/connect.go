@@ -62,7 +62,7 @@ func (o *OAuth) ServeLogin(w http.ResponseWriter, r *http.Request, endpoint stri
 
 func (o *OAuth) open(ctx context.Context, c store.Collection, ticket string) (*offer, error) {
 	opened := new(offer)
-	if _, err := o.binding.Store().LoadJSON(ctx, c, o.recordName(ticket), opened); err != nil {
+	if _, err := o.binding.Store().LoadJSON(ctx, c, o.ticketName(ticket), opened); err != nil {
 		return nil, o.storageFailure(err)
 	}
 	if time.Now().After(opened.Expires) {
@@ -154,13 +154,13 @@ func (o *OAuth) takeConsent(w http.ResponseWriter, r *http.Request) error {
 		return errOtherUser
 	}
 	// A server that has forgotten the gateway says so only to the person, whose last attempt then never came back.
-	unfinished, _ := o.binding.Store().LoadJSON(ctx, attempts, o.recordName(ticket), new(offer))
+	unfinished, _ := o.binding.Store().LoadJSON(ctx, attempts, o.ticketName(ticket), new(offer))
 	if err := o.register(ctx, g, unfinished); err != nil {
 		o.binding.NoteLogin(auth.Login{Caller: g.By, Backend: o.binding.Backend, Failure: err})
 		return err
 	}
 	attempt.State, attempt.Verifier, attempt.Expires = rand.Text(), oauth2.GenerateVerifier(), time.Now().Add(web.StepTimeout)
-	if err := o.binding.Store().SaveJSON(ctx, attempts, o.recordName(ticket), attempt); err != nil {
+	if err := o.binding.Store().SaveJSON(ctx, attempts, o.ticketName(ticket), attempt); err != nil {
 		return o.storageFailure(err)
 	}
 	// Only this browser can finish, so sending the server's link to someone else gains nothing either.
@@ -193,7 +193,7 @@ func (o *OAuth) finishLogin(w http.ResponseWriter, r *http.Request) error {
 		return cmp.Or(err, errStale)
 	}
 	o.site.SetCookie(w, state, "")
-	if err := o.binding.Store().Delete(ctx, attempts, o.recordName(ticket)); err != nil {
+	if err := o.binding.Store().Delete(ctx, attempts, o.ticketName(ticket)); err != nil {
 		return o.storageFailure(err)
 	}
 	err = o.redeem(ctx, attempt, r.URL.Query())

@@ -128,7 +128,7 @@ func (o *OAuth) current(ctx context.Context, owner string, rebuff *auth.Rebuff) 
 
 func (o *OAuth) refresh(ctx context.Context, owner string, g *grant) error {
 	issued, err := o.request(ctx, g.Server, o.clientOf(g), url.Values{"grant_type": {"refresh_token"}, "refresh_token": {g.Refresh}})
-	refused, _ := errors.AsType[refusal](err)
+	refused, isRefusal := errors.AsType[refusal](err)
 	switch {
 	case err == nil:
 		g.Access, g.Refresh = provider.AccessToken(issued), issued.RefreshToken
@@ -136,6 +136,10 @@ func (o *OAuth) refresh(ctx context.Context, owner string, g *grant) error {
 		o.logger.Info("a grant has ended", zap.String("backend", o.binding.Backend), zap.String("caller", g.By), zap.Error(err))
 		g.Access, g.Refresh = auth.Token{}, ""
 		o.dropRegistration(ctx, g, err)
+	case isRefusal && refused.code != invalidClient && refused.code != invalidTarget:
+		// Servers have many words for a dead grant. It is kept in case this is none of them, and a login is offered.
+		o.logger.Warn("a refresh was refused", zap.String("backend", o.binding.Backend), zap.String("caller", g.By), zap.Error(err))
+		g.Access = auth.Token{}
 	default:
 		return err
 	}
@@ -156,8 +160,12 @@ func (o *OAuth) stepUp(ctx context.Context, owner string, rebuff *auth.Rebuff) (
 	case g.Access.Value != rebuff.Token && g.Access.Usable(nil):
 		o.keeper.tokens.Remove(owner)
 		return g.Access, nil
-	case time.Since(g.Made) < stepUpPause && !slices.ContainsFunc(wanted, func(scope string) bool { return !slices.Contains(g.Scopes, scope) }):
+	case time.Since(g.Made) < stepUpPause && covers(g.Scopes, wanted):
 		return same, nil
 	}
 	return same, &auth.LoginError{Scopes: wanted, Metadata: challenge["resource_metadata"], Partial: true}
+}
+
+func covers(scopes, wanted []string) bool {
+	return !slices.ContainsFunc(wanted, func(scope string) bool { return !slices.Contains(scopes, scope) })
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -53,8 +54,13 @@ func (o *OAuth) Link(ctx context.Context, caller *auth.Caller, needed *auth.Logi
 		_ = o.storageFailure(errors.Join(records.Prune(ctx, links, before), records.Prune(ctx, attempts, before))) // It is logged.
 	})
 	ticket := records.Keys.Digest(o.site.Binding("link " + o.recordName(caller.ID)))
-	err = records.SaveJSON(ctx, links, o.recordName(ticket), offer{Grant: g, Name: caller.Name, Expires: time.Now().Add(linkLifetime)})
+	err = records.SaveJSON(ctx, links, o.ticketName(ticket), offer{Grant: g, Name: caller.Name, Expires: time.Now().Add(linkLifetime)})
 	return o.address("connect?ticket=" + ticket), o.storageFailure(err)
+}
+
+// ticketName has the terms that a link was made under, so that it lapses with them.
+func (o *OAuth) ticketName(ticket string) string {
+	return fmt.Sprint(o.recordName(ticket), o.Shared, o.Granters)
 }
 
 // mayGrant keeps just anyone from having everybody's calls go to an account of their own.

@@ -22,6 +22,8 @@ var registrations = store.Collection{Name: "registrations"}
 
 type registered struct {
 	registration
+	// Scopes are all that some servers let the client ask for.
+	Scopes []string  `json:"scopes,omitempty"`
 	Expiry time.Time `json:"expiry,omitzero"`
 }
 
@@ -81,7 +83,8 @@ func (o *OAuth) register(ctx context.Context, g *grant, anew bool) error {
 	}
 	var latest registered
 	known, err := o.binding.Store().LoadJSON(ctx, registrations, o.registrationName(g.Server), &latest)
-	if g.Client = &latest.registration; err != nil || known && !anew && (latest.Expiry.IsZero() || time.Until(latest.Expiry) > time.Hour) {
+	serves := known && !anew && covers(latest.Scopes, g.Scopes) && (latest.Expiry.IsZero() || time.Until(latest.Expiry) > time.Hour)
+	if g.Client = &latest.registration; err != nil || serves {
 		return o.storageFailure(err)
 	}
 	method := methodBasic
@@ -103,7 +106,7 @@ func (o *OAuth) register(ctx context.Context, g *grant, anew bool) error {
 		return fmt.Errorf("the gateway could not register at the authorization server: %w; register it there with the redirect %s, and set client_id",
 			withHint(err), o.address("callback"))
 	}
-	latest = registered{registration{answer.ClientID, answer.ClientSecret, cmp.Or(answer.TokenEndpointAuthMethod, method)}, answer.ClientSecretExpiresAt}
+	latest = registered{registration{answer.ClientID, answer.ClientSecret, cmp.Or(answer.TokenEndpointAuthMethod, method)}, g.Scopes, answer.ClientSecretExpiresAt}
 	return o.storageFailure(o.binding.Store().SaveJSON(ctx, registrations, o.registrationName(g.Server), latest))
 }
 

@@ -22,13 +22,15 @@ type accessClaims struct {
 	Login  string `json:"sid"`
 }
 
-// signingKeys returns today's key and yesterday's. They derive from the secret, so they rotate with nothing to store.
+// signingKeys returns today's key and yesterday's, and those of retired secrets. They derive from the secret, so they rotate with nothing to store.
 func (s *Server) signingKeys() (keys []jose.JSONWebKey) {
 	today := time.Now().Unix() / int64(day.Seconds())
-	for _, number := range []int64{today, today - 1} {
-		id := strconv.FormatInt(number, 10)
-		key := ed25519.NewKeyFromSeed(s.site.Store().Keys.Derive(string(s.site.Binding("access tokens " + id))))
-		keys = append(keys, jose.JSONWebKey{Key: key, KeyID: id, Algorithm: string(jose.EdDSA), Use: "sig"})
+	for _, secret := range s.site.Store().Keys.All() {
+		for _, number := range []int64{today, today - 1} {
+			purpose := s.site.Binding("access tokens " + strconv.FormatInt(number, 10))
+			key := ed25519.NewKeyFromSeed(secret.Derive(string(purpose)))
+			keys = append(keys, jose.JSONWebKey{Key: key, KeyID: secret.Digest(purpose)[:16], Algorithm: string(jose.EdDSA), Use: "sig"})
+		}
 	}
 	return keys
 }
@@ -83,6 +85,6 @@ func (s *Server) verifyAccessToken(ctx context.Context, token string) (*auth.Cal
 	if err != nil {
 		return nil, bearer.Unwelcome("%v", err)
 	}
-	caller.Recheck, caller.Upstream = expiry, s.upstreamOf(t, l.Access)
+	caller.Recheck, caller.Presented, caller.Upstream = expiry, token, s.upstreamOf(t, l.Access)
 	return caller, nil
 }

@@ -45,14 +45,18 @@ func (s *Server) upstreamOf(t ticket, known auth.Token) func(context.Context, *a
 			if err := s.renew(ctx, t, func(l *login) bool { return !l.Access.Usable(rebuff) }); err != nil {
 				return nil, err
 			}
-			return s.loginOf(ctx, t)
+			l, err := s.loginOf(ctx, t)
+			if l != nil && !l.Access.Usable(nil) { // Only a 401 makes a client log in again.
+				return nil, s.useLogin(ctx, t, l.Client, func(*login) error { return ending("the provider's token has expired, and cannot be renewed") })
+			}
+			return l, err
 		})
 		if err != nil && !errors.As(err, new(fault)) {
 			s.logger.Error("renewing a provider's token", zap.String("caller", t.User), zap.Error(err))
 			return auth.Token{}, errors.New("the identity provider has failed to renew the user's token")
 		}
 		l, _ := renewed.(*login)
-		if l == nil || !l.Access.Usable(nil) {
+		if l == nil {
 			return auth.Token{}, errNoUpstreamToken
 		}
 		latest.Store(&l.Access)

@@ -42,8 +42,8 @@ func (s *eventStream) start(open context.Context, t target) error {
 		return err
 	}
 	if response.StatusCode >= 300 {
-		failure, _ := statusError(response)
-		return fmt.Errorf("%w; if it speaks streamable HTTP, make the backend's type http", failure)
+		discard(response)
+		return fmt.Errorf("%w; if it speaks streamable HTTP, make the backend's type http", &backends.StatusError{Status: response.StatusCode})
 	}
 	events := wire.NewEventReader(response.Body, t.inbox.MaxMessage())
 	if s.messages, err = readEndpoint(events, response, t); err != nil {

@@ -233,7 +233,7 @@ func (s *streamable) watch(tried func()) {
 				s.inbox.Lost(err)
 			}
 			return
-		case !worked && (errors.As(err, new(auth.Denial)) || errors.As(err, new(*auth.LoginError))):
+		case !worked && auth.IsRefused(err):
 			return // Each try could spend a refresh on a server that takes no token for GET.
 		case status != nil && position.lastID != "" && status.Status < 500:
 			position.lastID = "" // It cannot resume, but may start over.

@@ -77,6 +77,9 @@ func New(name string, config *Config) *Gateway {
 // Apply puts a config in force from the next message on.
 func (g *Gateway) Apply(config *Config) {
 	config.prepare()
+	if previous := g.config.Load(); previous != nil && previous.Pool.Store != config.Pool.Store {
+		previous.Pool.Store.HandOver(config.Pool.Store)
+	}
 	g.noteCredentials(config)
 	g.pool.Apply(&config.Pool)
 	if previous := g.config.Swap(config); previous != nil && previous.Digest != config.Digest {

@@ -153,10 +153,14 @@ func (g *Gateway) maintain() {
 }
 
 func (g *Gateway) rotate(config *Config) {
-	if count, err := config.Pool.Store.Rotate(g.closed); err != nil {
+	switch moved, unreadable, err := config.Pool.Store.Rotate(g.closed); {
+	case g.Store() != config.Pool.Store: // A later config has taken over.
+	case err != nil:
 		config.Pool.Logger.Error("moving stored records to the new secret; keep the retired ones, and reload to try again", zap.Error(err))
-	} else {
-		config.Pool.Logger.Info("no stored record needs a retired secret", zap.Int("moved", count))
+	case unreadable > 0:
+		config.Pool.Logger.Warn("some stored records open under none of the secrets; is the retired one right?", zap.Int("moved", moved), zap.Int("unreadable", unreadable))
+	default:
+		config.Pool.Logger.Info("no stored record needs a retired secret", zap.Int("moved", moved))
 	}
 }
 

@@ -55,9 +55,10 @@ func (o *outlook) withLoginTools(list wire.Value, tag string) (wire.Value, strin
 }
 
 // loginInstead returns what stands in for a name that no list has: a login that may bring it, or the answer of a login tool.
-func (o *outlook) loginInstead(kind catalog.Kind, name string) error {
+func (x *exchange) loginInstead(ctx context.Context, o *outlook, kind catalog.Kind, name string) error {
 	for i, b := range o.config.Backends {
-		if _, ok := b.Credentials.(auth.LoginCredentials); !ok {
+		credentials, ok := b.Credentials.(auth.LoginCredentials)
+		if !ok {
 			continue
 		}
 		prefix, gathered := o.config.prefix(b), o.gathered[i]
@@ -69,6 +70,9 @@ func (o *outlook) loginInstead(kind catalog.Kind, name string) error {
 			return gathered.Err
 		case isTool:
 			text := fmt.Sprintf("The backend %q needs no further login, and its tools are in the list.", b.Name)
+			if link, err := credentials.Link(ctx, x.Caller, new(auth.LoginError)); err == nil {
+				text += " Only if the user wants to log in anew, as with another account, give them this link: " + link
+			}
 			return answered{wire.NewResult(nil, wire.Object{}.With("content", wire.Array(wire.TextBlock(text))))}
 		}
 	}

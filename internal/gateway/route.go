@@ -96,7 +96,7 @@ func (x *exchange) find(ctx context.Context, m *wire.Message, kind catalog.Kind,
 		}
 	}
 	if route == nil {
-		if err := o.loginInstead(kind, name); err != nil {
+		if err := x.loginInstead(ctx, o, kind, name); err != nil {
 			return nil, err
 		}
 		return nil, x.notFound(o, m.Method, kind, name)

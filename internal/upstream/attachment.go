@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -77,16 +78,16 @@ func (a *Attachment) Obsolete() bool {
 // linkLocked returns the link that the backend's present isolation calls for.
 func (a *Attachment) linkLocked() *link {
 	if a.version != a.backend.version {
-		a.relinkLocked()
+		a.relinkLocked(a.client.Caller())
 	}
 	if a.backend.traits.PerCaller {
-		a.link.followLocked(a.client.Caller())
+		a.followLocked(a.client.Caller())
 	}
 	return a.link
 }
 
-func (a *Attachment) relinkLocked() {
-	b, caller := a.backend, a.client.Caller()
+func (a *Attachment) relinkLocked(caller *auth.Caller) {
+	b := a.backend
 	a.version = b.version
 	isolation := b.spec.Settings.Isolation
 	if isolation == backends.PerUser && caller.Indistinct {
@@ -98,7 +99,7 @@ func (a *Attachment) relinkLocked() {
 	a.leaveLocked()
 	l := &link{backend: b, isolation: isolation, caller: caller, declared: a.declared}
 	if l.shared() {
-		owner := caller.ID
+		owner := cmp.Or(b.ownerOf(caller), caller.ID)
 		if l.declared = sharedProfile; isolation == backends.Shared {
 			owner, l.caller = "", nil
 		}

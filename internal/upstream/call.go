@@ -169,6 +169,9 @@ func (a *Attachment) attemptLocked(ctx context.Context, call *Call, believed *Li
 		return nil, err
 	}
 	defer c.releaseLocked()
+	if held := c.caller.Load(); held != nil && held.Passed[a.backend.name] != call.Caller.Passed[a.backend.name] {
+		return nil, a.backend.errorLocked(wire.CodeBackendUnavailable, fmt.Sprintf("was not sent the call: %v", errOtherToken))
+	}
 	if a.backend.traits.Process && a.backend.spec.Credentials != nil {
 		if err := c.checkTokenLocked(ctx); err != nil {
 			return nil, err
@@ -339,7 +342,7 @@ func (a *Attachment) explainLocked(ctx context.Context, c *connection, call *Cal
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if unsent && isAuthFailure(err) {
+	if unsent && auth.IsRefused(err) {
 		if needed, _ := errors.AsType[*auth.LoginError](err); needed == nil || !needed.Partial {
 			c.restLocked(err, call.Caller)
 		}

@@ -179,7 +179,7 @@ func (c *connection) serve(conn *backends.Conn) {
 		if err != nil && conn.Context().Err() == nil {
 			p.mu.Lock()
 			c.listErr, c.listFailedAt = err, time.Now()
-			if isAuthFailure(err) {
+			if auth.IsRefused(err) {
 				c.restLocked(err, c.caller.Load())
 			} else {
 				c.noteFailureLocked("listing failed", err)

@@ -18,6 +18,7 @@ const restAfterDenial = time.Minute
 
 var (
 	errTokenChanged = errors.New("its process was restarted to give it a new token")
+	errOtherToken   = errors.New("the client has since sent another token for it")
 	errLoginFailed  = errors.New("the login did not succeed")
 )
 
@@ -33,15 +34,24 @@ func (b *backend) ownerOf(caller *auth.Caller) string {
 }
 
 // followLocked has what the link does outside any call use the latest tokens that its caller has brought.
-func (l *link) followLocked(caller *auth.Caller) {
-	if l.caller == nil || l.caller == caller {
-		return
-	}
-	if name := l.backend.name; l.caller.Passed[name] != caller.Passed[name] {
-		l.version = 0 // That may be another account, with a shelf of its own.
-	}
-	if l.caller = caller; l.connection != nil {
+// A token that is passed through may be another account's, so that gets a link of its own.
+func (a *Attachment) followLocked(caller *auth.Caller) {
+	l, name := a.link, a.backend.name
+	switch {
+	case l.caller == nil || l.caller == caller:
+	case l.caller.Passed[name] != caller.Passed[name]:
+		if a.served != nil && a.served.lost == nil {
+			a.served = &Life{lost: errOtherToken}
+		}
+		a.leaveLocked()
+		a.link = nil
+		a.relinkLocked(caller)
+		a.announceLocked(0)
+	case l.connection != nil:
 		l.connection.caller.Store(caller)
+		fallthrough
+	default:
+		l.caller = caller
 	}
 }
 
@@ -71,7 +81,7 @@ func (c *connection) checkTokenLocked(ctx context.Context) error {
 	p.mu.Lock()
 	switch {
 	case err != nil:
-		if isAuthFailure(err) {
+		if auth.IsRefused(err) {
 			c.restLocked(err, c.caller.Load())
 		}
 		return c.shelf.backend.unavailableLocked(err)
@@ -91,14 +101,9 @@ type rest struct {
 
 func needsLogin(err error) bool { return errors.As(err, new(*auth.LoginError)) }
 
-// isAuthFailure reports whether credentials were refused, or could not be had for good reason.
-func isAuthFailure(err error) bool {
-	return needsLogin(err) || errors.As(err, new(auth.Denial))
-}
-
 func isRefusedStart(err error) bool {
 	status, ok := errors.AsType[*backends.StatusError](err)
-	return isAuthFailure(err) || ok && (status.Status == http.StatusUnauthorized || status.Status == http.StatusForbidden)
+	return auth.IsRefused(err) || ok && (status.Status == http.StatusUnauthorized || status.Status == http.StatusForbidden)
 }
 
 // restLocked starts a pause. One person's trouble, or a login that is still to come, is no failure of the backend's.
@@ -117,10 +122,10 @@ func (c *connection) restLocked(cause error, caller *auth.Caller) {
 	}
 }
 
-// restingLocked returns the pause that holds for a caller, who may have brought other tokens since.
+// restingLocked returns the pause that holds for a caller, who may have come with a new token since.
 func (s *shelf) restingLocked(now time.Time, caller *auth.Caller) error {
-	r, name := s.rest, s.backend.name
-	if r == nil || !now.Before(r.until) || r.caller != nil && (r.caller.Passed[name] != caller.Passed[name] || r.caller.Presented != caller.Presented) {
+	r := s.rest
+	if r == nil || !now.Before(r.until) || r.caller != nil && r.caller.Presented != caller.Presented {
 		return nil
 	}
 	return &r.restingError
