@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/http"
 	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/oauthex"
 )
 
 // Credentials gets the token that one backend is given. Its modules are in the namespace mcp_gateway.credentials.
@@ -60,10 +62,21 @@ func (t Token) Usable(rebuff *Rebuff) bool {
 type Rebuff struct {
 	Token  string
 	Status int
-	// Challenges is its WWW-Authenticate headers.
-	Challenges []string
+	// Challenge is the parameters of its bearer challenge, if it had one.
+	Challenge map[string]string
 	// Final is set if the token was already the second try, so that no other will be sent.
 	Final bool
+}
+
+// BearerChallenge returns the parameters of a response's bearer challenge, or nil if it has none that can be read.
+func BearerChallenge(header http.Header) map[string]string {
+	challenges, _ := oauthex.ParseWWWAuthenticate(header["Www-Authenticate"])
+	for _, challenge := range challenges {
+		if challenge.Scheme == "bearer" {
+			return challenge.Params
+		}
+	}
+	return nil
 }
 
 // Denial says that a provider or a backend has refused, so that trying again soon is of no use.

@@ -112,11 +112,18 @@ type StatusError struct {
 	Status int
 	// Failure is the JSON-RPC error in the body, if there was one.
 	Failure *wire.Message
+	// Challenge is the parameters of its bearer challenge, if it had one.
+	Challenge map[string]string
 }
 
 func (e *StatusError) Error() string {
 	text := fmt.Sprintf("the server answered HTTP %d %s", e.Status, http.StatusText(e.Status))
-	if e.Status == http.StatusUnauthorized || e.Status == http.StatusForbidden {
+	switch {
+	case e.Challenge["error"] == "insufficient_scope":
+		return text + ": the gateway's token for it lacks the scope " + wire.Excerpt(e.Challenge["scope"])
+	case e.Status == http.StatusUnauthorized && e.Challenge["resource_metadata"] != "":
+		return text + ": it wants a token that the gateway does not have; for a login, add credentials oauth to the backend"
+	case e.Status == http.StatusUnauthorized || e.Status == http.StatusForbidden:
 		return text + ": it does not accept the credentials that the gateway has for it"
 	}
 	if e.Failure != nil {

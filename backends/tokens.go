@@ -73,23 +73,27 @@ func (g *given) mask(m *wire.Message) *wire.Message {
 	return m.WithBody(masked.Object())
 }
 
+func (g *given) maskText(text string) string {
+	if search := g.search.Load(); search != nil {
+		if masked := search.Mask([]byte(text)); masked != nil {
+			return string(masked)
+		}
+	}
+	return text
+}
+
 // transmit also masks the one kind of message that does not come through the inbox.
 func (c *Conn) transmit(ctx context.Context, out *Outbound) error {
 	err := c.transport.Send(ctx, out)
 	if status, ok := errors.AsType[*StatusError](err); ok {
-		status.Failure = c.given.mask(status.Failure)
+		if status.Failure = c.given.mask(status.Failure); status.Challenge["scope"] != "" {
+			status.Challenge["scope"] = c.given.maskText(status.Challenge["scope"])
+		}
 	}
 	return err
 }
 
-func (in inbox) Output(stream, line string) {
-	if search := in.given.search.Load(); search != nil {
-		if masked := search.Mask([]byte(line)); masked != nil {
-			line = string(masked)
-		}
-	}
-	in.options.Host.Output(stream, line)
-}
+func (in inbox) Output(stream, line string) { in.options.Host.Output(stream, in.given.maskText(line)) }
 
 func (in inbox) Token(ctx context.Context, rebuff *auth.Rebuff) (string, error) {
 	if in.options.Tokens == nil {

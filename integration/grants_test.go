@@ -182,6 +182,7 @@ func TestOneRefreshAtATime(t *testing.T) {
 	link := linkIn(t, c.Call("of_ann", nil))
 	requests := len(v.state().shown)
 	linkIn(t, c.Call("of_ann", nil))
+	linkIn(t, c.Call("vault_login", nil))
 	equal(t, "requests while it rests", len(v.state().shown), requests)
 	v.connect(browser, link, "ann", "")
 	race("logged in again", 3)
@@ -232,8 +233,8 @@ func TestSharedGrantIsMadeByWhoMay(t *testing.T) {
 	link := linkIn(t, ann.Call("vault_login", nil))
 	contains(t, bob.Call("vault_login", nil).Says(), "may not make it")
 	contains(t, browser.request(http.MethodGet, link, "").String(), "Everybody", `type="password"`)
-	for _, token := range []string{"", bobToken} {
-		refused(t, "another's token", browser.consent(link, token), "another user")
+	for token, says := range map[string]string{"": "does not know", bobToken: "another user"} {
+		refused(t, "another's token", browser.consent(link, token), says)
 	}
 	v.connect(browser, link, "team", annToken)
 	equal(t, "for another caller", bob.Call("of_team", nil).Says(), "ran of_team")

@@ -22,8 +22,8 @@ func (b *Backend) loadCredentials(ctx caddy.Context, spec *upstream.Spec) error 
 	case b.CredentialsRaw == nil:
 		return nil
 	case use == backends.NoToken:
-		return errors.New("the token of its credentials has nowhere to go: put " + backends.TokenPlaceholder +
-			" in an env of a process, or in a header of a remote backend that already has Authorization")
+		return errors.New("the token of its credentials has nowhere to go: for a process, put " + backends.TokenPlaceholder +
+			" in an env; for a remote backend, remove its Authorization, or put that placeholder in another header")
 	}
 	spec.CredentialsConfig = string(b.CredentialsRaw)
 	modules, err := loadModules[auth.Credentials](ctx, b, "CredentialsRaw")

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"reflect"
 	"slices"
 	"strings"
@@ -153,7 +154,10 @@ func (h *Handler) front(ctx caddy.Context, config *gateway.Config) (*front, erro
 			}
 		}
 	}
-	f.resource, err = newResource(h.PublicURL, path, f.sources, config.Pool.Logger)
+	f.resource, err = newResource(h.PublicURL, f.sources, config.Pool.Logger)
+	if public, unfit := url.Parse(h.PublicURL); unfit == nil && strings.TrimSuffix(public.Path, "/") != path && (f.resource.documents != nil || len(f.logins) > 0) {
+		config.Pool.Logger.Warn("the path of public_url is not the gateway's; logins fail unless something in front rewrites it", zap.String("path", path))
+	}
 	return f, err
 }
 

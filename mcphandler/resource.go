@@ -29,7 +29,7 @@ type resource struct {
 	server      auth.ServingSource
 }
 
-func newResource(publicURL, localPath string, sources []auth.Source, logger *zap.Logger) (r resource, err error) {
+func newResource(publicURL string, sources []auth.Source, logger *zap.Logger) (r resource, err error) {
 	var issuers []string
 	for _, source := range sources {
 		if server, ok := source.(auth.ServingSource); ok {
@@ -61,9 +61,6 @@ func newResource(publicURL, localPath string, sources []auth.Source, logger *zap
 		return r, err
 	}
 	path := strings.TrimSuffix(public.Path, "/")
-	if path != localPath {
-		logger.Warn("the path of public_url is not the gateway's; logins fail unless something in front rewrites it", zap.String("path", localPath))
-	}
 	r.metadataURL = (&url.URL{Scheme: public.Scheme, Host: public.Host, Path: resourceMetadataPath + path}).String()
 	r.documents = map[string]any{}
 	for _, suffix := range []string{path, ""} { // Some clients look only at the root.

@@ -82,11 +82,18 @@ func (c *Client) options() syntax.Options {
 		"client_id":     syntax.Text("<id>", &c.ClientID),
 		"client_secret": syntax.Text("<secret>", &c.ClientSecret).Checked(func() error { return secrets.Check(c.ClientSecret) }),
 		"auth_method":   syntax.Choice(&c.AuthMethod, methodBasic, methodPost),
-		"scopes":        syntax.List("<scopes...>", &c.Scopes, auth.CheckScope),
+		"scopes":        syntax.List("<scopes...>", &c.Scopes, checkScope),
 		"resource":      syntax.Text("<uri>|off", &c.Resource),
 		"parameter":     syntax.Pair("<key> <value>", &c.Parameters, checkParameter),
 		"trusted_hosts": syntax.List("<hosts...>", &c.TrustedHosts, provider.CheckHost),
 	}
+}
+
+func checkScope(scope string) error {
+	if strings.Contains(scope, ",") {
+		return errors.New("separate scopes with spaces; for a provider that wants commas, use the JSON config")
+	}
+	return auth.CheckScope(scope)
 }
 
 func checkParameter(name, value string) error {
@@ -193,7 +200,7 @@ func explain(err error, sent ...string) error {
 		return refusal{Denial: auth.Denial(fmt.Sprint("the token endpoint answered HTTP ", refused.Response.StatusCode))}
 	}
 	hint := map[string]string{invalidTarget: resourceHint, invalidClient: "; check client_id and client_secret"}[refused.ErrorCode]
-	text := fmt.Sprintf("the token endpoint answered %.100q: %.300q%s", mask(refused.ErrorCode), mask(refused.ErrorDescription), hint)
+	text := fmt.Sprintf("the token endpoint answered %.400q%s", mask(strings.TrimSuffix(refused.ErrorCode+": "+refused.ErrorDescription, ": ")), hint)
 	return refusal{auth.Denial(text), refused.ErrorCode}
 }
 

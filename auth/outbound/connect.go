@@ -24,8 +24,9 @@ import (
 const maxForm = 64 << 10
 
 var (
-	errStale     = errors.New("this login has expired, or began in another browser; start it again from your client, with cookies allowed")
-	errOtherUser = errors.New("this link is for another user of the gateway, and cannot connect your account; start a login from your own client")
+	errStale        = errors.New("this login has expired, or began in another browser; start it again from your client, with cookies allowed")
+	errUnknownToken = errors.New("the gateway does not know that token; go back and enter it again")
+	errOtherUser    = errors.New("this link is for another user of the gateway, and cannot connect your account; start a login from your own client")
 )
 
 // ServeLogin implements [auth.LoginCredentials].
@@ -150,6 +151,8 @@ func (o *OAuth) takeConsent(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	case visitor == "" && o.greeterOf(g.By) != nil:
 		return errStale
+	case visitor == "":
+		return errUnknownToken
 	case visitor != g.By:
 		return errOtherUser
 	}

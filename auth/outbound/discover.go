@@ -40,20 +40,6 @@ type authority struct {
 	ResourceScopes []string `json:"-"`
 }
 
-// challengeOf returns the parameters of a backend's bearer challenge. The rebuff may be nil.
-func challengeOf(rebuff *auth.Rebuff) map[string]string {
-	if rebuff == nil {
-		return nil
-	}
-	challenges, _ := oauthex.ParseWWWAuthenticate(rebuff.Challenges) // Without one, the well-known addresses are tried.
-	for _, challenge := range challenges {
-		if challenge.Scheme == "bearer" {
-			return challenge.Params
-		}
-	}
-	return nil
-}
-
 // discover finds the server. named is the address of the backend's metadata, if a challenge had one.
 func (c *Client) discover(ctx context.Context, named string) (*authority, error) {
 	server, resource := &authority{Issuer: c.Issuer, TokenURL: c.TokenURL}, new(oauthex.ProtectedResourceMetadata)
@@ -115,7 +101,7 @@ func (c *Client) describeServer(ctx context.Context, issuer string) (*authority,
 	case err != nil:
 		return nil, err
 	case server == nil:
-		return nil, fmt.Errorf("the authorization server %s publishes no metadata; set issuer, or its endpoints, in the backend's credentials", wire.Excerpt(issuer))
+		return nil, fmt.Errorf("the authorization server %s publishes no metadata; check issuer, or set the endpoints, in the backend's credentials", wire.Excerpt(issuer))
 	case strings.TrimSuffix(server.Issuer, "/") != strings.TrimSuffix(issuer, "/"): // With or without the slash, it is the same document.
 		return nil, fmt.Errorf("the metadata of the authorization server %s names another issuer, %s", wire.Excerpt(issuer), wire.Excerpt(server.Issuer))
 	}

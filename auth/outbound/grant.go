@@ -1,6 +1,7 @@
 package outbound
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -97,7 +98,7 @@ func (o *OAuth) Token(ctx context.Context, caller *auth.Caller, rebuff *auth.Reb
 }
 
 func (o *OAuth) loginError(rebuff *auth.Rebuff) *auth.LoginError {
-	challenge := challengeOf(rebuff)
+	challenge := cmp.Or(rebuff, new(auth.Rebuff)).Challenge
 	needed := &auth.LoginError{Metadata: challenge["resource_metadata"], Partial: rebuff != nil && rebuff.Token == ""}
 	if o.Scopes == nil {
 		needed.Scopes = strings.Fields(challenge["scope"])
@@ -148,7 +149,7 @@ func (o *OAuth) refresh(ctx context.Context, owner string, g *grant) error {
 
 // stepUp asks for a login where that could bring the scopes that a call lacks.
 func (o *OAuth) stepUp(ctx context.Context, owner string, rebuff *auth.Rebuff) (auth.Token, error) {
-	challenge, same := challengeOf(rebuff), auth.Token{Value: rebuff.Token}
+	challenge, same := rebuff.Challenge, auth.Token{Value: rebuff.Token}
 	if challenge["error"] != "insufficient_scope" {
 		return same, nil
 	}

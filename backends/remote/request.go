@@ -16,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
@@ -125,7 +126,7 @@ func discard(response *http.Response) {
 // statusError consumes a response that is not a success. It also returns the start of the body.
 func statusError(response *http.Response) (*backends.StatusError, []byte) {
 	defer func() { _ = response.Body.Close() }()
-	failure := &backends.StatusError{Status: response.StatusCode}
+	failure := &backends.StatusError{Status: response.StatusCode, Challenge: auth.BearerChallenge(response.Header)}
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10))
 	if m, err := wire.Parse(body); err == nil && m.Kind == wire.Failure {
 		failure.Failure = m

@@ -22,7 +22,7 @@ func (t target) do(ctx context.Context, method string, header http.Header, m *wi
 		if err != nil || response.StatusCode != http.StatusUnauthorized && response.StatusCode != http.StatusForbidden {
 			return response, err
 		}
-		rebuff := &auth.Rebuff{Token: token, Status: response.StatusCode, Challenges: response.Header["Www-Authenticate"], Final: final}
+		rebuff := &auth.Rebuff{Token: token, Status: response.StatusCode, Challenge: auth.BearerChallenge(response.Header), Final: final}
 		token, err = t.inbox.Token(ctx, rebuff)
 		same := err == nil && (final || token == rebuff.Token)
 		if same && (token == "" || rebuff.Status == http.StatusForbidden) {

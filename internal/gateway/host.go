@@ -120,13 +120,17 @@ func (g *Gateway) maintain() {
 	const minute, hour, day = 60, 3600, 24 * 3600
 	ticks := time.NewTicker(time.Second)
 	defer ticks.Stop()
-	var rotated *store.Store
+	var lastStore *store.Store
+	var lastSecret string
 	for second, now := 0, time.Now(); ; second++ {
 		config := g.config.Load()
 		// Not before the config is in force: after one that is rejected, the old secret must still open everything.
-		if records := config.Pool.Store; records != rotated && len(records.Keys.All()) > 1 {
-			rotated = records
-			g.routines.Go(func() { g.rotate(config) })
+		if records := config.Pool.Store; records != lastStore {
+			secret := records.Keys.Digest(nil)
+			if secret != lastSecret || len(records.Keys.All()) > 1 {
+				g.routines.Go(func() { g.rotate(config) })
+			}
+			lastStore, lastSecret = records, secret
 		}
 		if g.desk.Expire(now); second%minute == 0 {
 			g.state.Expire(now)
@@ -154,12 +158,12 @@ func (g *Gateway) maintain() {
 
 func (g *Gateway) rotate(config *Config) {
 	switch moved, unreadable, err := config.Pool.Store.Rotate(g.closed); {
-	case g.Store() != config.Pool.Store: // A later config has taken over.
+	case g.Store() != config.Pool.Store, g.closed.Err() != nil: // A later config has taken over.
 	case err != nil:
-		config.Pool.Logger.Error("moving stored records to the new secret; keep the retired ones, and reload to try again", zap.Error(err))
+		config.Pool.Logger.Error("going through the stored records; keep any retired secret, and reload to try again", zap.Error(err))
 	case unreadable > 0:
-		config.Pool.Logger.Warn("some stored records open under none of the secrets; is the retired one right?", zap.Int("moved", moved), zap.Int("unreadable", unreadable))
-	default:
+		config.Pool.Logger.Warn("some stored records open under none of the secrets; if the secret has changed, write the old one after it", zap.Int("moved", moved), zap.Int("unreadable", unreadable))
+	case len(config.Pool.Store.Keys.All()) > 1:
 		config.Pool.Logger.Info("no stored record needs a retired secret", zap.Int("moved", moved))
 	}
 }

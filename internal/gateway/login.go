@@ -69,6 +69,9 @@ func (x *exchange) loginInstead(ctx context.Context, o *outlook, kind catalog.Ki
 		case isTool && gathered.Err != nil:
 			return gathered.Err
 		case isTool:
+			if resting := o.ports[i].Resting(); needsLogin(resting) {
+				return resting
+			}
 			text := fmt.Sprintf("The backend %q needs no further login, and its tools are in the list.", b.Name)
 			if link, err := credentials.Link(ctx, x.Caller, new(auth.LoginError)); err == nil {
 				text += " Only if the user wants to log in anew, as with another account, give them this link: " + link
@@ -111,8 +114,12 @@ func (x *exchange) offerLogin(ctx context.Context, err error) (*loginOffer, erro
 		return nil, repairable{wire.Errorf(wire.CodeBackendUnavailable, "backend %q needs a login, which cannot start: %v", b.Name, err).
 			WithData("backend", wire.String(b.Name))}
 	}
+	var purpose string
+	if len(needed.Scopes) > 0 {
+		purpose = " and grant " + wire.Excerpt(strings.Join(needed.Scopes, " "))
+	}
 	return offer, repairable{wire.Errorf(wire.CodeLoginRequired,
-		"backend %q needs the user to log in, so the call was not run. Ask them to open this link, and then repeat the call: %s", b.Name, offer.link).
+		"backend %q needs the user to log in%s, so the call was not run. Ask them to open this link, and then repeat the call: %s", b.Name, purpose, offer.link).
 		WithData("backend", wire.String(b.Name)).WithData("url", wire.String(offer.link))}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
 // restAfterDenial keeps credentials that do not work from hammering a provider, or locking an account.
@@ -129,6 +130,19 @@ func (s *shelf) restingLocked(now time.Time, caller *auth.Caller) error {
 		return nil
 	}
 	return &r.restingError
+}
+
+// Resting returns what a call would fail with, if the backend rests.
+func (a *Attachment) Resting() *wire.Error {
+	defer a.lock().unlock()
+	if a.detached {
+		return nil
+	}
+	l := a.linkLocked()
+	if err := l.shelfLocked().restingLocked(time.Now(), l.caller); err != nil {
+		return a.backend.unavailableLocked(err)
+	}
+	return nil
 }
 
 // wakeLocked tries again for clients whose lists lack the backend. Only a login can help where one is needed.

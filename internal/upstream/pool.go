@@ -157,6 +157,11 @@ func (b *backend) configureLocked(spec *Spec) {
 		b.latestSpec = new(atomic.Pointer[Spec])
 	}
 	b.latestSpec.Store(spec)
+	for _, s := range b.shelves {
+		if s.rest != nil { // The reload may be the mend.
+			s.rest.until = time.Time{}
+		}
+	}
 	b.spec, b.traits, b.masker = spec, traits, secrets.NewMasker(slices.Concat(traits.Secrets, traits.Credentials))
 	b.version++
 	b.queue.resizeLocked(spec.Settings.MaxConcurrentTotal)
