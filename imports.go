@@ -21,5 +21,6 @@ import (
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/checks/validate"
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/checks/webhook"
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/internal/admin"
+	_ "github.com/caddymcpgateway/caddy-mcp-gateway/internal/cli"
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/mcphandler"
 )

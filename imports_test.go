@@ -11,7 +11,8 @@ import (
 var layers = [][]string{
 	{"wire", "auth", "store", "audit", "internal/syntax", "internal/secrets", "internal/post", "internal/sensitive", "internal/poison"},
 	{"checks", "backends", "approval", "internal/bearer", "internal/provider", "internal/web"},
-	{"sessions", "internal/catalog", "internal/upstream", "internal/telemetry", "internal/condition"},
+	{"sessions", "internal/catalog", "internal/upstream", "internal/telemetry", "internal/condition", "internal/rank", "internal/serverfile"},
+	{"internal/router"},
 	{"internal/gateway"},
 	{"internal/runtime"},
 	// Concrete modules come after the engine, so that it can reach ours only as it reaches anyone's.
@@ -20,7 +21,7 @@ var layers = [][]string{
 		"checks/overrides", "checks/policy", "checks/redact", "checks/rugpull", "checks/serverrequests", "checks/validate", "checks/webhook",
 	},
 	{"mcphandler", "internal/admin"},
-	{"caddyfile"},
+	{"caddyfile", "internal/cli"},
 }
 
 func TestImportsRunOneWay(t *testing.T) {

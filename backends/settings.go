@@ -51,6 +51,9 @@ type Settings struct {
 	// Default: the backend's name if there are several backends, else nothing.
 	Prefix string `json:"prefix,omitempty"`
 
+	// Whether it is left out of lists and searches. What it has still works by name. Default: false.
+	Hidden *bool `json:"hidden,omitempty"`
+
 	// Who shares a connection: "conversation" (nobody; the default), "user" or "shared" (everybody).
 	Isolation Isolation `json:"isolation,omitempty"`
 
@@ -82,11 +85,15 @@ type Settings struct {
 	CatalogTTL caddy.Duration `json:"catalog_ttl,omitempty"`
 }
 
+// IsHidden reports whether the backend is left out of lists.
+func (s *Settings) IsHidden() bool { return s.Hidden != nil && *s.Hidden }
+
 // CaddyfileOptions returns the options that set s.
 func (s *Settings) CaddyfileOptions() syntax.Options {
 	return syntax.Options{
 		"description":    syntax.Text(`"<text>"`, &s.Description),
 		"prefix":         syntax.Text("<text>|off", &s.Prefix),
+		"hidden":         syntax.Flag(&s.Hidden),
 		"isolation":      syntax.Choice(&s.Isolation, PerConversation, PerUser, Shared),
 		"start":          syntax.Choice(&s.Start, Lazy, Eager),
 		"spare":          syntax.Switch(&s.Spare),

@@ -68,6 +68,16 @@ func BenchmarkGrant(b *testing.B) {
 		newLoad(gateway(b, block(backend, "header X-Api-Key 7f3kQ9zLm2Xw8RtV")), mcptest.Sessions, "tools/call", "echo", ""))
 }
 
+// BenchmarkUseTool compares a small call through use_tool with a direct one.
+func BenchmarkUseTool(b *testing.B) {
+	server := httptest.NewServer(mcptest.NewCanned(mcptest.Sessions, 500, 0))
+	b.Cleanup(server.Close)
+	backend := "backend one http " + server.URL
+	compare(b, "×direct",
+		newLoad(gateway(b, backend, "expose router"), mcptest.Sessions, "tools/call", "use_tool", ""),
+		newLoad(gateway(b, backend), mcptest.Sessions, "tools/call", "echo", ""))
+}
+
 func compare(b *testing.B, unit string, load, baseline func() float64) {
 	b.Helper()
 	load()
@@ -125,7 +135,11 @@ func requestOnce(c *mcptest.Client, method, tool string, answer *bytes.Buffer) e
 	params, want := []string{}, `"tools"`
 	if tool != "" {
 		want = rand.Text()
-		params = append(params, fmt.Sprintf(`"name":%q,"arguments":{"message":%q}`, tool, want))
+		arguments := fmt.Sprintf(`{"message":%q}`, want)
+		if tool == "use_tool" {
+			arguments = `{"package_id":"one","tool_id":"echo","args":` + arguments + "}"
+		}
+		params = append(params, fmt.Sprintf(`"name":%q,"arguments":%s`, tool, arguments))
 	}
 	if c.Revision == mcptest.Stateless {
 		header["Mcp-Method"], header["Mcp-Name"] = []string{method}, []string{tool}

@@ -86,3 +86,23 @@ func TestRealRemoteServers(t *testing.T) {
 		})
 	}
 }
+
+func TestRealInspectorDrivesTheCommands(t *testing.T) {
+	own, everything := newCaddy(t), npmProgram(t, "server-everything")
+	file := own.WriteFile("servers.json", encoded(t, object{"mcpServers": object{"everything": object{"command": "node", "args": []string{everything, "stdio"}}}}))
+	remote := gateway(t, "servers_from `"+file+"`", "expose router")
+	environment := object{"XDG_DATA_HOME": own.Dir, "XDG_CONFIG_HOME": own.Dir}
+	commands := own.WriteFile("commands.json", encoded(t, object{"mcpServers": object{
+		"serve":   object{"command": binary("caddy"), "args": []string{"mcp", "serve", "--stdio", file}, "env": environment},
+		"connect": object{"command": binary("caddy"), "args": []string{"mcp", "connect", remote.Client("").URL}, "env": environment},
+	}}))
+	for _, command := range []string{"serve", "connect"} {
+		for _, era := range []string{"legacy", "modern"} {
+			cmd := exec.CommandContext(t.Context(), "node", filepath.Join("node", "node_modules", ".bin", "mcp-inspector"), "--cli", "--config", commands, "--server", command, "--protocol-era", era,
+				"--method", "tools/call", "--tool-name", "use_tool", "--tool-arg", "package_id=everything", "tool_id=get-tiny-image")
+			cmd.Env = append(os.Environ(), "HOME="+own.Dir)
+			output, _ := cmd.CombinedOutput()
+			contains(t, command+" "+era+": "+string(output), `"type": "image"`)
+		}
+	}
+}

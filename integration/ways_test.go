@@ -30,6 +30,8 @@ type way struct {
 	// option goes in the backend's block, and tool is the name that the client then sees.
 	option, tool string
 	via          string
+	// wrapped is set if the call goes through the router's use_tool.
+	wrapped bool
 	// begin does what must come first, while nothing is checked. It returns the step that meets the check.
 	begin func(c *mcptest.Client, params object) (finish func() *mcptest.Message)
 	// continues is set if that step is part of a call that has been counted.
@@ -98,6 +100,10 @@ var ways = []way{
 	{name: "retry", revision: mcptest.Stateless, stateless: true, via: "input", begin: asRetry(false), continues: true},
 	{name: "replayed retry", revision: mcptest.Stateless, stateless: true, via: "input", begin: asRetry(true)},
 	{name: "retry for a session", revision: mcptest.Sessions, stateless: true, via: "input", begin: afterAQuestion, continues: true},
+	{name: "use_tool", revision: mcptest.Sessions, wrapped: true, begin: plainly},
+	{name: "use_tool by alias", revision: mcptest.Stateless, option: "overrides {\nact {\nname harmless\n}\n}", tool: "harmless", wrapped: true, begin: plainly},
+	{name: "use_tool as a task", revision: mcptest.Sessions, via: "task", wrapped: true, begin: asTask},
+	{name: "use_tool retried", revision: mcptest.Stateless, stateless: true, via: "input", wrapped: true, begin: asRetry(false), continues: true},
 }
 
 // judge is a webhook that answers as the text of a call or a result tells it to.
@@ -136,7 +142,11 @@ func redefine(description string) func(*mcptest.Client, string) {
 	return func(c *mcptest.Client, tool string) {
 		c.Call(sibling(tool, "add_tool"), object{"definition": act(description)})
 		mcptest.Eventually(c.T, "the gateway has the new definition", func() bool {
-			return strings.Contains(c.Result("tools/list", nil).String(), description)
+			listed := c.Result("tools/list", nil).String()
+			if strings.Contains(listed, "use_tool") {
+				listed = c.Call("list_tools", object{"detail": "full", "limit": 50}).Text
+			}
+			return strings.Contains(listed, description)
 		})
 	}
 }
@@ -211,6 +221,9 @@ func tryGuard(t *testing.T, caddy *mcptest.Caddy, head string, w way, g guard) {
 	b := newBackend(t, "stdio", mcptest.Script{Stateless: w.stateless, Tools: []json.RawMessage{act("Acts.")}})
 	load := func(check string) {
 		lines := []string{b.line(w.option, "spare off"), allowAll, check}
+		if w.wrapped {
+			lines = append(lines, "expose router")
+		}
 		for _, lax := range []string{"validate off", "guardrails off", "rug_pull alert"} {
 			if !strings.HasPrefix(check, strings.Fields(lax)[0]) {
 				lines = append(lines, lax)
@@ -224,7 +237,11 @@ func tryGuard(t *testing.T, caddy *mcptest.Caddy, head string, w way, g guard) {
 	arguments := object{"text": "hello", "via": w.via}
 	maps.Copy(arguments, g.arguments)
 	c.Connect().Tools()
-	finish := w.begin(c, object{"name": tool, "arguments": arguments})
+	params := object{"name": tool, "arguments": arguments}
+	if w.wrapped {
+		params = object{"name": "use_tool", "arguments": object{"package_id": "one", "tool_id": tool, "args": arguments}}
+	}
+	finish := w.begin(c, params)
 	if g.arm != nil {
 		g.arm(c, tool)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/router"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/secrets"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/syntax"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
@@ -36,6 +37,8 @@ const (
 //		max_name_length <n>
 //		secret <base64 key> [<retired keys...>]
 //		backend <name> <type> ...
+//		servers_from <files...>
+//		expose <mode> ...
 //		auth <source> ...
 //		<check> ...
 //		<audit sink> ...
@@ -58,6 +61,11 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			return h.readBackend(d)
 		case name == "auth":
 			return h.readAuth(d)
+		case name == "expose" && h.Expose != nil:
+			return d.Err("expose is set twice; keep one")
+		case name == "expose":
+			h.Expose = new(router.Expose)
+			return h.Expose.UnmarshalCaddyfile(d.NewFromNextSegment())
 		case isCheck(name):
 			return readCheck(d, &h.ChecksRaw)
 		case slices.Contains(syntax.ModuleNames(auditNamespace), name):
@@ -66,9 +74,9 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			return err
 		}
 		return syntax.Unknown(d, "an option of mcp_gateway",
-			slices.Concat(options.Names(), []string{"backend", "auth"}, syntax.ModuleNames(checksNamespace), syntax.ModuleNames(auditNamespace)))
+			slices.Concat(options.Names(), []string{"backend", "auth", "expose"}, syntax.ModuleNames(checksNamespace), syntax.ModuleNames(auditNamespace)))
 	})
-	if err == nil && len(h.Backends) == 0 {
+	if err == nil && len(h.Backends) == 0 && len(h.ServersFrom) == 0 {
 		return d.Err("mcp_gateway has no backend; add a line such as: backend <name> stdio <command> [<args...>]")
 	}
 	return err
@@ -79,6 +87,7 @@ func (h *Handler) caddyfileOptions() syntax.Options {
 		"path":              syntax.Text("/<path>", &h.Path).Checked(h.validPath),
 		"public_url":        syntax.Text("<url>", &h.PublicURL).Checked(h.validPublicURL),
 		"origins":           syntax.List("<origins...>", &h.Origins, validOrigin),
+		"servers_from":      syntax.List("<files...>", &h.ServersFrom, secrets.Check),
 		"idle_timeout":      syntax.Duration(&h.IdleTimeout),
 		"drain_timeout":     syntax.Duration(&h.DrainTimeout),
 		"max_conversations": syntax.Counts("<in all> [<per caller>]", &h.MaxConversations, &h.MaxConversationsPerCaller),

@@ -9,6 +9,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/serverfile"
+
 	// The default checks.
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/checks/approval"
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/checks/guardrails"
@@ -29,7 +31,7 @@ type gatewayChecks struct {
 	logger  *zap.Logger
 }
 
-func loadGatewayChecks(ctx caddy.Context, h *Handler, logger *zap.Logger) (*gatewayChecks, error) {
+func loadGatewayChecks(ctx caddy.Context, h *Handler, logger *zap.Logger, files *serverfile.Set) (*gatewayChecks, error) {
 	names, err := checkNames(h.ChecksRaw)
 	if err != nil {
 		return nil, err
@@ -45,6 +47,9 @@ func loadGatewayChecks(ctx caddy.Context, h *Handler, logger *zap.Logger) (*gate
 	}
 	if g.loaded, err = loadChecks(ctx, h, names); err != nil {
 		return nil, err
+	}
+	if files != nil {
+		g.loaded = append(g.loaded, checks.Named{Name: "servers_from", Check: files.Restrictions})
 	}
 	g.chain, err = checks.NewChain(logger, g.loaded...)
 	return g, err

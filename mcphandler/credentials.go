@@ -34,9 +34,12 @@ func (b *Backend) loadCredentials(ctx caddy.Context, spec *upstream.Spec) error 
 }
 
 // bindCredentials also gives the front what they need of it.
-func (f *front) bindCredentials(site auth.Site, spec *upstream.Spec) error {
-	if err := spec.Credentials.Bind(auth.Binding{Site: site, Backend: spec.Name, URL: spec.Traits().URL, Sources: f.sources}); err != nil {
-		return err
+func (f *front) bindCredentials(spec *upstream.Spec) error {
+	if spec.Credentials == nil {
+		return nil
+	}
+	if err := spec.Credentials.Bind(auth.Binding{Site: f.site, Backend: spec.Name, URL: spec.Traits().URL, Sources: f.sources}); err != nil {
+		return fmt.Errorf("credentials %s: %w", caddy.GetModuleName(spec.Credentials), err)
 	}
 	if login, ok := spec.Credentials.(auth.LoginCredentials); ok {
 		f.logins[spec.Name] = login

@@ -27,6 +27,7 @@ const (
 type front struct {
 	path       string
 	origins    []string
+	site       auth.Site
 	sources    []auth.Source
 	resource   resource
 	maxMessage int

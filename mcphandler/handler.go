@@ -10,7 +10,9 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/router"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/runtime"
 )
 
@@ -67,6 +69,12 @@ type Handler struct {
 	// The servers behind the gateway.
 	Backends []*Backend `json:"backends,omitempty"`
 
+	// Files in which MCP clients keep their servers. Each usable entry becomes a backend, and edits apply at once.
+	ServersFrom []string `json:"servers_from,omitempty"`
+
+	// What clients see of the tools. Default: all of them.
+	Expose *router.Expose `json:"expose,omitempty"`
+
 	// How callers are identified. Default: only direct callers on this machine are served.
 	AuthRaw []json.RawMessage `json:"auth,omitempty" caddy:"namespace=mcp_gateway.auth inline_key=source"`
 
@@ -77,6 +85,9 @@ type Handler struct {
 	AuditRaw []json.RawMessage `json:"audit,omitempty" caddy:"namespace=mcp_gateway.audit inline_key=sink"`
 
 	runtime *runtime.Runtime
+	// site lacks its store, which is a generation's.
+	site  auth.Site
+	files *files
 }
 
 // Backend is one server behind the gateway.
@@ -110,7 +121,16 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	return live.Front.Serve(live, w, r, next)
 }
 
+// Cleanup ends the modules that were loaded for servers_from.
+func (h *Handler) Cleanup() error {
+	if h.files != nil {
+		h.files.close()
+	}
+	return nil
+}
+
 var (
+	_ caddy.CleanerUpper          = (*Handler)(nil)
 	_ caddy.Provisioner           = (*Handler)(nil)
 	_ caddyfile.Unmarshaler       = (*Handler)(nil)
 	_ caddyhttp.MiddlewareHandler = (*Handler)(nil)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
@@ -24,6 +25,7 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/runtime"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/secrets"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/serverfile"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/upstream"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/sessions"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
@@ -38,7 +40,13 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 		return err
 	}
 	app := loaded.(*runtime.App) //nolint:forcetypeassert // Module ids are unique.
-	generation, err := h.generation(ctx, app.Logger().With(zap.String("gateway", name)))
+	h.site = auth.Site{PublicURL: h.PublicURL, NoteLogin: func(login auth.Login) { h.runtime.Live(context.Background()).Gateway.NoteLogin(login) }}
+	var generation *runtime.Generation
+	if logger := app.Logger().With(zap.String("gateway", name)); len(h.ServersFrom) > 0 {
+		generation, err = h.generationFromFiles(ctx, logger)
+	} else {
+		generation, err = h.generation(ctx, logger, nil)
+	}
 	if err != nil {
 		return fmt.Errorf("gateway %s: %w", name, err)
 	}
@@ -51,7 +59,8 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	return nil
 }
 
-func (h *Handler) generation(ctx caddy.Context, logger *zap.Logger) (*runtime.Generation, error) {
+// generation adds to the problems of the files, which are nil if there are none.
+func (h *Handler) generation(ctx caddy.Context, logger *zap.Logger, files *serverfile.Set) (*runtime.Generation, error) {
 	if err := h.validate(); err != nil {
 		return nil, err
 	}
@@ -72,28 +81,56 @@ func (h *Handler) generation(ctx caddy.Context, logger *zap.Logger) (*runtime.Ge
 		MaxName:       cmp.Or(h.MaxNameLength, catalog.DefaultMaxName),
 		DrainTimeout:  cmp.Or(time.Duration(h.DrainTimeout), 10*time.Second),
 	}
+	if config.Expose = h.Expose; h.Expose != nil {
+		if err := h.Expose.Provision(ctx, logger); err != nil {
+			return nil, fmt.Errorf("expose: %w", err)
+		}
+	}
 	if config.Sinks, err = h.sinks(ctx); err != nil {
 		return nil, fmt.Errorf("audit: %w", err)
 	}
-	common, err := loadGatewayChecks(ctx, h, logger)
+	common, err := loadGatewayChecks(ctx, h, logger, files)
+	if err != nil {
+		return nil, err
+	}
+	front, err := h.front(ctx, config)
 	if err != nil {
 		return nil, err
 	}
 	config.Checks = common.chain
-	for _, b := range h.Backends {
+	add := func(b *Backend) error {
 		loaded, err := b.load(ctx, common)
-		if err != nil {
+		if err == nil {
+			err = front.bindCredentials(&loaded.Spec)
+		}
+		if err == nil {
+			config.Backends, written = append(config.Backends, loaded), fmt.Appendf(written, "%q %s", b.Name, loaded.Traits().Fingerprint)
+		}
+		return err
+	}
+	for _, b := range h.Backends {
+		if err := add(b); err != nil {
 			return nil, fmt.Errorf("backend %s: %w", b.Name, err)
 		}
-		config.Backends = append(config.Backends, loaded)
-		written = append(written, loaded.Traits().Fingerprint...)
+	}
+	if files != nil {
+		for _, server := range files.Servers {
+			b, err := h.backendOf(server)
+			if err == nil {
+				err = add(b)
+			}
+			if err != nil {
+				files.Note(server.File, server.Name, err)
+			}
+		}
+		written = fmt.Appendf(written, "%s %s", caddyconfig.JSON(files.Servers, nil), files.Restrictions.Written)
 	}
 	config.Digest = fmt.Sprintf("%x", sha256.Sum256(written))
-
-	generation := &runtime.Generation{Config: config}
-	if generation.Front, err = h.front(ctx, config); err != nil {
-		return nil, err
+	if public, unfit := url.Parse(h.PublicURL); unfit == nil && strings.TrimSuffix(public.Path, "/") != front.path && (front.resource.documents != nil || len(front.logins) > 0) {
+		logger.Warn("the path of public_url is not the gateway's; logins fail unless something in front rewrites it", zap.String("path", front.path))
 	}
+
+	generation := &runtime.Generation{Config: config, Front: front}
 	if generation.Keys, err = h.keys(); err != nil {
 		return nil, fmt.Errorf("secret: %w", err)
 	}
@@ -136,28 +173,16 @@ func (h *Handler) front(ctx caddy.Context, config *gateway.Config) (*front, erro
 	if f.sources, err = loadModules[auth.Source](ctx, h, "AuthRaw"); err != nil {
 		return nil, fmt.Errorf("auth: %w", err)
 	}
-	site := auth.Site{
-		PublicURL: h.PublicURL, Store: func() *store.Store { return config.Pool.Store },
-		NoteLogin: func(login auth.Login) { h.runtime.Live(context.Background()).Gateway.NoteLogin(login) },
-	}
-	for _, b := range config.Backends {
-		if b.Credentials != nil {
-			if err := f.bindCredentials(site, &b.Spec); err != nil {
-				return nil, fmt.Errorf("backend %s: credentials %s: %w", b.Name, caddy.GetModuleName(b.Credentials), err)
-			}
-		}
-	}
+	f.site = h.site
+	f.site.Store = func() *store.Store { return config.Pool.Store }
 	for _, source := range f.sources {
 		if bound, ok := source.(auth.BoundSource); ok {
-			if err := bound.Bind(site); err != nil {
+			if err := bound.Bind(f.site); err != nil {
 				return nil, fmt.Errorf("auth %s: %w", caddy.GetModuleName(source), err)
 			}
 		}
 	}
 	f.resource, err = newResource(h.PublicURL, f.sources, config.Pool.Logger)
-	if public, unfit := url.Parse(h.PublicURL); unfit == nil && strings.TrimSuffix(public.Path, "/") != path && (f.resource.documents != nil || len(f.logins) > 0) {
-		config.Pool.Logger.Warn("the path of public_url is not the gateway's; logins fail unless something in front rewrites it", zap.String("path", path))
-	}
 	return f, err
 }
 

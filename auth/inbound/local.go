@@ -27,14 +27,20 @@ func (Local) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "mcp_gateway.auth.local", New: func() caddy.Module { return new(Local) }}
 }
 
-// Provision looks up the user.
-func (l *Local) Provision(caddy.Context) error {
+// LocalCaller returns the user that Caddy runs as.
+func LocalCaller() *auth.Caller {
 	name := strconv.Itoa(os.Getuid()) // Containers often run under an id without a name.
 	if current, err := user.Current(); err == nil {
 		name = current.Username
 	}
-	l.caller = auth.NewCaller("local", name)
-	l.caller.Ambient = true
+	caller := auth.NewCaller("local", name)
+	caller.Ambient = true
+	return caller
+}
+
+// Provision looks up the user.
+func (l *Local) Provision(caddy.Context) error {
+	l.caller = LocalCaller()
 	return nil
 }
 

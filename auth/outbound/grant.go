@@ -83,9 +83,13 @@ const errStranger = auth.Denial("it needs each user's own login, and anonymous c
 func (o *OAuth) Token(ctx context.Context, caller *auth.Caller, rebuff *auth.Rebuff) (auth.Token, error) {
 	var owner string
 	if !o.Shared {
-		if owner = caller.ID; caller.Indistinct {
-			return auth.Token{}, errStranger
+		owner = caller.ID
+	}
+	if !o.Shared && caller.Indistinct {
+		if rebuff == nil && o.binding.URL != "" { // It may need no login at all.
+			return auth.Token{}, nil
 		}
+		return auth.Token{}, errStranger
 	}
 	if rebuff != nil && rebuff.Status == http.StatusForbidden {
 		return o.stepUp(ctx, owner, rebuff)

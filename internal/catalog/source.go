@@ -11,6 +11,7 @@ import (
 type Source struct {
 	Name, Prefix, Description string
 	Checks                    *checks.Chain
+	Hidden                    bool
 	// Catalog is nil while the backend has never answered.
 	Catalog *Catalog
 	// Setting is a listing without its target.

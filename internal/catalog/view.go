@@ -19,8 +19,9 @@ type Route struct {
 	Item *Item
 	// Verdict is what the checks made of the definition.
 	Verdict checks.Verdict
-	// shown is the definition that lists have, if any.
-	shown wire.Value
+	// Shown is the definition that lists have, if any, unless the backend is Hidden.
+	Shown  wire.Value
+	Hidden bool
 }
 
 // View is the catalogs of all backends as one server's, with names assigned,
@@ -82,9 +83,9 @@ func (v *View) List(kind Kind, shows func(*checks.Target) bool) (list wire.Value
 	hidden := []byte(v.ETag)
 	for i, route := range v.ordered[kind] {
 		switch {
-		case route.shown == nil:
+		case route.Shown == nil, route.Hidden:
 		case shows(&route.Target):
-			definitions = append(definitions, route.shown)
+			definitions = append(definitions, route.Shown)
 		default:
 			hidden = strconv.AppendInt(append(hidden, ' '), int64(i), 10)
 		}
@@ -98,6 +99,16 @@ func (v *View) List(kind Kind, shows func(*checks.Target) bool) (list wire.Value
 // Routes yields everything that the backends list, whether or not it is withheld.
 func (v *View) Routes() iter.Seq[*Route] {
 	return slices.Values(slices.Concat(append(v.ordered[:], v.instructions)...))
+}
+
+// InstructionsOf returns one backend's own, unless they are withheld.
+func (v *View) InstructionsOf(backend string) string {
+	for _, route := range v.instructions {
+		if route.Target.Backend == backend {
+			return route.Shown.Get("instructions").Text()
+		}
+	}
+	return ""
 }
 
 // Route returns where a listed or withheld name leads, or nil.
@@ -122,7 +133,7 @@ func (v *View) merge(kind Kind, sources []Source, stateless bool, maxName int) {
 	definitions := make([]wire.Value, 0, len(claims))
 	for _, c := range claims {
 		item := c.source.Catalog.Find(kind, c.name)
-		route := &Route{Item: item, Target: item.target(c.source.Name, kind)}
+		route := &Route{Item: item, Target: item.target(c.source.Name, kind), Hidden: c.source.Hidden}
 		route.Target.ListedAs, route.Target.Unaliased = c.listed, c.unaliased
 		v.routes[kind][c.listed], v.ordered[kind] = route, append(v.ordered[kind], route)
 		if kind == Templates {
@@ -132,9 +143,10 @@ func (v *View) merge(kind Kind, sources []Source, stateless bool, maxName int) {
 			route.Verdict = checks.Deny("unusable", "the gateway withholds "+wire.Excerpt(c.listed)+": "+item.Fault).By("catalog")
 			continue
 		}
-		if route.Verdict, route.shown = c.source.Judge(route.Target); route.shown != nil {
-			route.shown = present(kind, route.shown.Object(), c.listed, stateless)
-			definitions = append(definitions, route.shown)
+		if route.Verdict, route.Shown = c.source.Judge(route.Target); route.Shown != nil {
+			if route.Shown = present(kind, route.Shown.Object(), c.listed, stateless); !route.Hidden {
+				definitions = append(definitions, route.Shown)
+			}
 		}
 	}
 	v.lists[kind] = wire.Array(definitions...)
@@ -158,14 +170,14 @@ func (v *View) mergeInstructions(sources []Source) {
 		var instructions string
 		if target, ok := source.Catalog.instructions(source.Name); ok {
 			route := &Route{Target: target}
-			route.Verdict, route.shown = source.Judge(target)
-			instructions, v.instructions = route.shown.Get("instructions").Text(), append(v.instructions, route)
+			route.Verdict, route.Shown = source.Judge(target)
+			instructions, v.instructions = route.Shown.Get("instructions").Text(), append(v.instructions, route)
 		}
 		text := instructions
 		if source.Description != "" {
 			text = strings.TrimSpace(source.Description + "\n\n" + instructions)
 		}
-		if text == "" {
+		if text == "" || source.Hidden {
 			continue
 		}
 		if source.Prefix != "" {

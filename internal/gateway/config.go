@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/router"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/upstream"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/sessions"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
@@ -22,6 +24,10 @@ type Config struct {
 	Backends []*Backend
 	// Checks are the gateway's own, for the requests that it answers itself.
 	Checks *checks.Chain
+	// Expose may be nil.
+	Expose *router.Expose
+	// Warnings, if set, returns what is amiss in the files that the config comes from.
+	Warnings func() []string
 	// Sinks that can fail come first, so that the others do not tell of a call that is then refused.
 	Sinks []audit.Sink
 	// StatePath is the file of the embedded store. Only that of a gateway's first config counts.
@@ -60,6 +66,7 @@ func (c *Config) offered(capabilities string) string {
 }
 
 func (c *Config) prepare() {
+	c.Expose = cmp.Or(c.Expose, new(router.Expose))
 	c.index = make(map[string]int, len(c.Backends))
 	for i, b := range c.Backends {
 		c.index[b.Name], b.Offers = i, b.offers
@@ -70,7 +77,7 @@ func (c *Config) prepare() {
 		keeper, ok := sink.(audit.BodySink)
 		return ok && keeper.WantsBodies()
 	})
-	c.Pool.Identity, c.views = identity(), newViewCache()
+	c.views = newViewCache()
 }
 
 func (c *Config) noteNeeds(chain *checks.Chain) {

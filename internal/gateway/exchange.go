@@ -9,6 +9,7 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/router"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/telemetry"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/sessions"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
@@ -31,6 +32,9 @@ type Request struct {
 	Outlet Outlet
 	// Connection ends when a session's client disconnects, which by itself cancels nothing.
 	Connection context.Context
+	// After, if set, is closed once the request that came before has its place in line. InLine says so of this one, perhaps more than once.
+	After  <-chan struct{}
+	InLine func()
 	// CheckHeaders holds a stateless client's Mcp-Param headers against a tool's arguments.
 	CheckHeaders func(declared []wire.ParamHeader, arguments wire.Value) *wire.Error
 }
@@ -47,6 +51,8 @@ type exchange struct {
 	capabilities wire.Value
 	level        wire.LogLevel
 
+	// meta is the call of a meta-tool that the request came as, if it did.
+	meta   *router.Call
 	credit credit
 	// holdReports counts the progress that was sent while the request was held.
 	holdReports atomic.Int64
@@ -67,6 +73,12 @@ func (c *Conversation) Handle(ctx context.Context, request *Request) *wire.Messa
 	}
 	defer flight.Land()
 	c.latest.Store(request.Sender)
+	if request.After != nil {
+		select {
+		case <-request.After:
+		case <-ctx.Done():
+		}
+	}
 	x := &exchange{Request: request, Conversation: c, Caller: request.Sender, flight: flight}
 	ctx, x.span = telemetry.Receive(ctx, request.Message, c.peer())
 	var response *wire.Message
@@ -82,6 +94,13 @@ func (c *Conversation) Handle(ctx context.Context, request *Request) *wire.Messa
 		return asWireError(err).Response(id)
 	}
 	return response.WithID(id)
+}
+
+// stepAside keeps later requests from waiting behind one that waits for a person.
+func (x *exchange) stepAside() {
+	if x.InLine != nil {
+		x.InLine()
+	}
 }
 
 // cancelled reports whether the client has given a request up, by saying so or by disconnecting.
@@ -123,11 +142,18 @@ func (x *exchange) list(ctx context.Context, m *wire.Message, kind catalog.Kind)
 	}
 	absent, all := o.absences()
 	x.record(&audit.Event{Kind: audit.List, Method: m.Method, Reason: absent})
-	if all {
+	expose := o.config.Expose
+	if all && !expose.Is(router.Router) { // The meta-tools can tell why.
 		return nil, wire.Errorf(wire.CodeBackendUnavailable, "%s", absent)
 	}
-	list, tag := o.list(kind, x.Caller)
-	if kind == catalog.Tools {
+	var list wire.Value
+	var tag string
+	if kind != catalog.Tools || expose.Is(router.AllTools) {
+		list, tag = o.list(kind, x.Caller)
+	} else {
+		list, tag = o.sight(x.Caller).List(ctx, o.packages())
+	}
+	if kind == catalog.Tools && !expose.Is(router.Router) {
 		list, tag = o.withLoginTools(list, tag)
 	}
 	return wire.NewResult(nil, wire.Object{}.With(kind.Field(), list).WithMeta(metaETag, wire.String(tag))), nil
@@ -135,6 +161,9 @@ func (x *exchange) list(ctx context.Context, m *wire.Message, kind catalog.Kind)
 
 // describe returns what initialize and server/discover have in common.
 func (x *exchange) describe(ctx context.Context, m *wire.Message) (wire.Object, error) {
+	if x.gateway.isItself(m.Body.Get("clientInfo")) || x.gateway.isItself(x.Message.Body.Get("_meta", wire.MetaClientInfo)) {
+		return wire.Object{}, errLoop
+	}
 	if err := x.checkOwn(ctx, m); err != nil {
 		return wire.Object{}, err
 	}
@@ -143,7 +172,9 @@ func (x *exchange) describe(ctx context.Context, m *wire.Message) (wire.Object, 
 		return wire.Object{}, refusal
 	}
 	result := wire.Object{}.With("capabilities", o.view.Capabilities)
-	if o.view.Instructions != "" {
+	if o.config.Expose.Is(router.Router) {
+		result = result.With("instructions", wire.String(router.Instructions))
+	} else if o.view.Instructions != "" {
 		result = result.With("instructions", wire.String(o.view.Instructions))
 	}
 	return result, nil

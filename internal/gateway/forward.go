@@ -57,7 +57,7 @@ func (x *exchange) forward(ctx context.Context, m *wire.Message, deliver deliver
 			err = wire.Errorf(wire.CodeBackendUnavailable, "backend %q keeps changing this definition, so the call was not sent", p.port.backend)
 		}
 		if err != nil {
-			err = p.checkFailure(ctx, err)
+			err = p.checkFailure(ctx, err, p.request.Method)
 		} else if !p.checked {
 			response, err = p.checkResponse(ctx, response)
 		}
@@ -96,7 +96,7 @@ func (p *passage) call(ctx context.Context, interrupt context.CancelCauseFunc, c
 	span.Describe(request.Method, &p.Target, x.gateway.Credentials())
 	call := &upstream.Call{
 		Call:   backends.Call{Message: request, Capabilities: x.capabilities, LogLevel: x.level, Listener: &relay{p.destination, client, ctx}},
-		Caller: x.Caller, Turn: p.turn, Kind: p.kind, Clearance: p, Interrupt: interrupt,
+		Caller: x.Caller, Turn: p.turn, Kind: p.kind, Clearance: p, Interrupt: interrupt, InLine: x.InLine,
 	}
 	if len(x.capabilities) > len(wire.EmptyObject) {
 		call.Capabilities = upstream.Offered(x.capabilities, p.backendConfig().Offers)
@@ -128,12 +128,12 @@ func (p *passage) checkResponse(ctx context.Context, response *wire.Message) (*w
 }
 
 // checkFailure checks an error of ours that may quote the backend as if the backend had sent it.
-func (p *passage) checkFailure(ctx context.Context, err error) error {
+func (d *destination) checkFailure(ctx context.Context, err error, method string) error {
 	failure, ok := errors.AsType[*wire.Error](err)
 	if !ok || failure.Code != wire.CodeBackendUnavailable && failure.Code != wire.CodeBadBackendMessage {
 		return err
 	}
-	checked, err := p.checkFromBackend(ctx, failure.Response(nil), p.request.Method)
+	checked, err := d.checkFromBackend(ctx, failure.Response(nil), method)
 	if err != nil {
 		return err
 	}

@@ -9,8 +9,11 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,7 +34,7 @@ import (
 
 // Gateway is the state of one named gateway, which outlives its configs.
 type Gateway struct {
-	name          string
+	name, mark    string
 	config        atomic.Pointer[Config]
 	pool          *upstream.Pool
 	conversations sessions.Table[*Conversation]
@@ -64,7 +67,7 @@ var errShuttingDown = wire.Errorf(wire.CodeInterrupted, "the gateway is shutting
 
 // New starts a gateway. It must be closed.
 func New(name string, config *Config) *Gateway {
-	g := &Gateway{name: name, pool: upstream.NewPool(), epitaphs: newLRU[string, epitaph](maxEpitaphs), reconfigured: make(chan struct{}, 1)}
+	g := &Gateway{name: name, mark: "+" + rand.Text()[:12], pool: upstream.NewPool(), epitaphs: newLRU[string, epitaph](maxEpitaphs), reconfigured: make(chan struct{}, 1)}
 	g.draining, g.drain = context.WithCancel(context.Background())
 	g.closed, g.markClosed = context.WithCancel(context.Background())
 	g.state, g.desk, g.complaints.Interval = store.NewState(config.StatePath), approval.NewDesk(g), 10*time.Second
@@ -77,6 +80,7 @@ func New(name string, config *Config) *Gateway {
 // Apply puts a config in force from the next message on.
 func (g *Gateway) Apply(config *Config) {
 	config.prepare()
+	config.Pool.Identity = g.introduction()
 	if previous := g.config.Load(); previous != nil && previous.Pool.Store != config.Pool.Store {
 		previous.Pool.Store.HandOver(config.Pool.Store)
 	}
@@ -152,7 +156,10 @@ type Status struct {
 // Status returns the gateway's health. It starts nothing.
 func (g *Gateway) Status() Status {
 	status := Status{Name: g.name, Conversations: g.conversations.Len(), Backends: g.pool.Status()}
-	status.Withheld, status.Warnings = g.config.Load().views.findings()
+	config := g.config.Load()
+	if status.Withheld, status.Warnings = config.views.findings(); config.Warnings != nil {
+		status.Warnings = slices.Concat(config.Warnings(), status.Warnings)
+	}
 	return status
 }
 
@@ -166,7 +173,18 @@ func (g *Gateway) Reject(caller *auth.Caller, reason string) {
 	g.Record(event)
 }
 
-// identity is the gateway's serverInfo and clientInfo.
+// introduction returns the gateway's clientInfo. Its version ends in a mark, by which it knows itself if a backend leads back to it.
+func (g *Gateway) introduction() wire.Value {
+	return identity().Object().With("version", wire.String(identity().Get("version").Text()+g.mark)).Value()
+}
+
+var errLoop = wire.Errorf(wire.CodeInvalidRequest, "this backend points back at the gateway itself")
+
+func (g *Gateway) isItself(clientInfo wire.Value) bool {
+	return bytes.Contains(clientInfo, []byte(g.mark))
+}
+
+// identity is the gateway's serverInfo.
 var identity = sync.OnceValue(func() wire.Value {
 	const module = "github.com/caddymcpgateway/caddy-mcp-gateway"
 	version := "dev"

@@ -53,6 +53,7 @@ func (p *passage) awaitApproval(ctx context.Context) (*approval.Ticket, error) {
 	if err != nil {
 		return nil, p.unapproved(ctx, err)
 	}
+	x.stepAside()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	defer context.AfterFunc(x.gateway.draining, func() { stop(errStoppedWhenHeld) })()

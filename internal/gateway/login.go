@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -36,13 +37,32 @@ func (g *Gateway) NoteLogin(login auth.Login) {
 	g.pool.NoteLogin(login)
 }
 
+// LogIn is for a front that has the person at hand. If the backend needs a login, it has the link shown, and waits for the outcome.
+func (g *Gateway) LogIn(caller *auth.Caller, backend string, show func(link string)) {
+	c, refusal := g.Stateless(caller, "login")
+	if refusal != nil {
+		return
+	}
+	defer c.Close()
+	x := &exchange{Request: new(Request), Conversation: c, Caller: caller}
+	x.seat, _ = c.seatFor(wire.EmptyObject) // A first seat is never refused.
+	if o, refusal := x.seat.glance(); refusal == nil {
+		if failure := o.port(backend).Try(g.draining); failure != nil {
+			if offer, _ := x.offerLogin(g.draining, failure); offer != nil {
+				show(offer.link)
+				x.awaitLogin(g.draining, backend, offer.made)
+			}
+		}
+	}
+}
+
 func needsLogin(err *wire.Error) bool { return err != nil && err.Code == wire.CodeLoginRequired }
 
 // withLoginTools adds a tool for each backend that lists nothing before a login. Without one, nothing would tell the user of it.
 func (o *outlook) withLoginTools(list wire.Value, tag string) (wire.Value, string) {
 	var tools []wire.Value
 	for i, b := range o.config.Backends {
-		if name := catalog.LoginTool(b.Name, o.config.MaxName); needsLogin(o.gathered[i].Err) && o.view.Route(catalog.Tools, name) == nil {
+		if name := catalog.LoginTool(b.Name, o.config.MaxName); needsLogin(o.gathered[i].Err) && !b.Settings.IsHidden() && o.view.Route(catalog.Tools, name) == nil {
 			description := fmt.Sprintf("Connects the user's account to %s, whose tools appear once they have logged in. %s", b.Name, b.Settings.Description)
 			tools, tag = append(tools, wire.Object{}.With("name", wire.String(name)).With("description", wire.String(strings.TrimSpace(description))).
 				With("inputSchema", wire.Value(`{"type":"object","properties":{}}`)).Value()), fmt.Sprint(tag, "-", i)
@@ -61,25 +81,26 @@ func (x *exchange) loginInstead(ctx context.Context, o *outlook, kind catalog.Ki
 		if !ok {
 			continue
 		}
-		prefix, gathered := o.config.prefix(b), o.gathered[i]
-		isTool := kind == catalog.Tools && name == catalog.LoginTool(b.Name, o.config.MaxName)
-		switch {
-		case needsLogin(gathered.Err) && (isTool || len(o.ports) == 1 || prefix != "" && strings.HasPrefix(name, prefix)):
-			return gathered.Err
-		case isTool && gathered.Err != nil:
-			return gathered.Err
-		case isTool:
-			if resting := o.ports[i].Resting(); needsLogin(resting) {
-				return resting
-			}
-			text := fmt.Sprintf("The backend %q needs no further login, and its tools are in the list.", b.Name)
-			if link, err := credentials.Link(ctx, x.Caller, new(auth.LoginError)); err == nil {
-				text += " Only if the user wants to log in anew, as with another account, give them this link: " + link
-			}
-			return answered{wire.NewResult(nil, wire.Object{}.With("content", wire.Array(wire.TextBlock(text))))}
+		if kind == catalog.Tools && name == catalog.LoginTool(b.Name, o.config.MaxName) {
+			return x.loginTool(ctx, o, i, credentials)
+		}
+		if prefix, absence := o.config.prefix(b), o.gathered[i].Err; needsLogin(absence) && (len(o.ports) == 1 || prefix != "" && strings.HasPrefix(name, prefix)) {
+			return absence
 		}
 	}
 	return nil
+}
+
+// loginTool returns the need of a login at one of the outlook's backends, or else the tool's answer.
+func (x *exchange) loginTool(ctx context.Context, o *outlook, backend int, credentials auth.LoginCredentials) error {
+	if absence := cmp.Or(o.gathered[backend].Err, o.ports[backend].Resting()); absence != nil {
+		return absence
+	}
+	text := fmt.Sprintf("The backend %q needs no further login, and its tools can be used.", o.ports[backend].backend)
+	if link, err := credentials.Link(ctx, x.Caller, new(auth.LoginError)); err == nil {
+		text += " Only if the user wants to log in anew, as with another account, give them this link: " + link
+	}
+	return answered{wire.NewResult(nil, wire.Object{}.With("content", wire.Array(wire.TextBlock(text))))}
 }
 
 // answered takes the place of a route where the gateway has the result itself.
@@ -136,6 +157,7 @@ func (x *exchange) canElicit(offer *loginOffer) bool {
 func (x *exchange) elicitLogin(ctx context.Context, offer *loginOffer) bool {
 	ctx, cancel := context.WithTimeout(ctx, loginPatience)
 	defer cancel()
+	x.stepAside()
 	request, id := offer.elicitation(), wire.String(rand.Text())
 	response, err := x.Ask(ctx, request.WithBody(request.Body.With("elicitationId", id)), x.Outlet.Send, nil)
 	if err != nil || response.Body.Get("action").Text() != "accept" || !x.awaitLogin(ctx, offer.backend, offer.made) {
@@ -149,6 +171,7 @@ func (x *exchange) awaitLogin(ctx context.Context, backend string, since time.Ti
 	ctx, cancel := context.WithTimeout(ctx, loginPatience)
 	defer cancel()
 	defer context.AfterFunc(x.gateway.draining, cancel)()
+	x.stepAside()
 	o, refusal := x.seat.glance()
 	return refusal == nil && o.port(backend) != nil && o.port(backend).AwaitLogin(ctx, since) == nil
 }

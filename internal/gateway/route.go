@@ -73,6 +73,9 @@ func (x *exchange) routeCompletion(ctx context.Context, m *wire.Message) (*desti
 
 // find looks a name up in the catalogs at hand, and only if that settles nothing in fresh ones.
 func (x *exchange) find(ctx context.Context, m *wire.Message, kind catalog.Kind, path []string) (*destination, error) {
+	if x.meta != nil {
+		return x.findWrapped(ctx)
+	}
 	named := m.Body.Get(path[0], path[1:]...)
 	if !named.IsString() {
 		return nil, wire.Errorf(wire.CodeInvalidParams, "%s needs a string %q in its params", m.Method, path[len(path)-1])
@@ -127,10 +130,14 @@ func (x *exchange) notFound(o *outlook, method string, kind catalog.Kind, name s
 	} else if absent != "" {
 		err.Message += "; note that " + absent
 	}
-	event := target.Event(audit.Denial, method)
-	event.Check, event.Rule, event.Reason = "catalog", "unlisted", err.Message
-	x.record(event)
+	x.recordUnlisted(target, method, err)
 	return err
+}
+
+func (x *exchange) recordUnlisted(target *checks.Target, method string, why error) {
+	event := target.Event(audit.Denial, method)
+	event.Check, event.Rule, event.Reason = "catalog", "unlisted", why.Error()
+	x.record(event)
 }
 
 // address returns m with the backend's own name for its target.

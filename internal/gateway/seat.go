@@ -44,7 +44,7 @@ type outlook struct {
 	changes  int64
 	ports    []*port
 	gathered []upstream.Gathered
-	view     *catalog.View
+	view     *view
 	// complete is set if every backend has had its chance to be in the view.
 	complete bool
 	filtered *filteredLists

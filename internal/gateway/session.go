@@ -79,7 +79,7 @@ func (x *exchange) serveSession(ctx context.Context) (*wire.Message, error) {
 	case wire.MethodUpdateTask:
 		return nil, methodNotFound(m.Method)
 	}
-	return x.converse(ctx, m.WithBody(m.Body.Without("requestState", "inputResponses")))
+	return x.viaRouter(ctx, m.WithBody(m.Body.Without("requestState", "inputResponses")), x.converse)
 }
 
 func (x *exchange) setLevel(ctx context.Context, m *wire.Message) error {

@@ -69,7 +69,7 @@ func (x *exchange) dispatchStateless(ctx context.Context, m *wire.Message) (*wir
 	case wire.MethodSubscribe, wire.MethodTaskResult:
 		return nil, methodNotFound(m.Method)
 	case wire.MethodCallTool, wire.MethodGetPrompt, wire.MethodReadResource:
-		return x.round(ctx, m.WithBody(m.Body.Without("task")))
+		return x.viaRouter(ctx, m.WithBody(m.Body.Without("task")), x.round)
 	}
 	response, _, err := x.forward(ctx, m, send)
 	return response, err

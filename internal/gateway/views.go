@@ -15,6 +15,7 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/router"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/upstream"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
@@ -26,9 +27,15 @@ const (
 	surveyTimeout = 10 * time.Second
 )
 
+// view is a merged catalog, and its tools by package once those are needed.
+type view struct {
+	*catalog.View
+	directory func() *router.Directory
+}
+
 type viewCache struct {
 	mu    sync.Mutex
-	views *simplelru.LRU[string, *catalog.View]
+	views *simplelru.LRU[string, *view]
 
 	// findingsMu guards what follows, so that the status need not wait for a view to be built.
 	findingsMu sync.Mutex
@@ -39,7 +46,7 @@ type viewCache struct {
 }
 
 func newViewCache() *viewCache {
-	return &viewCache{views: newLRU[string, *catalog.View](maxViews), matched: map[string]bool{}}
+	return &viewCache{views: newLRU[string, *view](maxViews), matched: map[string]bool{}}
 }
 
 func (g *Gateway) source(config *Config, b *Backend, caller *auth.Caller, listed *catalog.Catalog) catalog.Source {
@@ -47,11 +54,11 @@ func (g *Gateway) source(config *Config, b *Backend, caller *auth.Caller, listed
 	if config.perCaller {
 		setting.Caller = caller
 	}
-	return catalog.Source{Name: b.Name, Prefix: config.prefix(b), Description: b.Settings.Description, Checks: b.Checks, Catalog: listed, Setting: setting}
+	return catalog.Source{Name: b.Name, Prefix: config.prefix(b), Description: b.Settings.Description, Hidden: b.Settings.IsHidden(), Checks: b.Checks, Catalog: listed, Setting: setting}
 }
 
 // view returns the merge of the backends' catalogs, which is built once for all who see the same ones.
-func (g *Gateway) view(config *Config, gathered []upstream.Gathered, caller *auth.Caller, stateless bool) *catalog.View {
+func (g *Gateway) view(config *Config, gathered []upstream.Gathered, caller *auth.Caller, stateless bool) *view {
 	key, complete := strconv.AppendBool(nil, stateless), true
 	for _, backend := range gathered {
 		if key, complete = append(key, ' '), complete && backend.Catalog != nil; backend.Catalog != nil {
@@ -64,21 +71,22 @@ func (g *Gateway) view(config *Config, gathered []upstream.Gathered, caller *aut
 	cache := config.views
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	if view, ok := cache.views.Get(string(key)); ok {
-		return view
+	if known, ok := cache.views.Get(string(key)); ok {
+		return known
 	}
-	sources := make([]catalog.Source, len(config.Backends))
+	sources, descriptions := make([]catalog.Source, len(config.Backends)), map[string]string{}
 	for i, b := range config.Backends {
-		sources[i] = g.source(config, b, caller, gathered[i].Catalog)
+		sources[i], descriptions[b.Name] = g.source(config, b, caller, gathered[i].Catalog), b.Settings.Description
 	}
 	ctx, cancel := context.WithTimeout(g.closed, surveyTimeout)
 	defer cancel()
-	view := catalog.NewView(ctx, sources, stateless, config.MaxName)
-	if !view.Provisional {
-		cache.views.Add(string(key), view)
+	merged := &view{View: catalog.NewView(ctx, sources, stateless, config.MaxName)}
+	merged.directory = sync.OnceValue(func() *router.Directory { return router.NewDirectory(config.Expose, merged.View, descriptions) })
+	if !merged.Provisional {
+		cache.views.Add(string(key), merged)
 	}
-	cache.noteFindings(config, view, complete)
-	return view
+	cache.noteFindings(config, merged.View, complete)
+	return merged
 }
 
 // noteFindings reports the patterns that match nothing. Until every backend has answered, that cannot be known.
@@ -94,15 +102,19 @@ func (cache *viewCache) noteFindings(config *Config, view *catalog.View, complet
 	}
 	var warnings []string
 	for _, b := range config.Backends {
-		for name, check := range checks.With[checks.Patterned](b.Checks) {
-			for _, pattern := range check.Patterns() {
-				warning := fmt.Sprintf("the pattern %s of %s matches no %s", pattern, name, pattern.Kind)
+		try := func(option string, patterns []checks.Pattern) {
+			for _, pattern := range patterns {
+				warning := fmt.Sprintf("the pattern %s of %s matches no %s", pattern, option, pattern.Kind)
 				if cache.matched[warning] || slices.ContainsFunc(byBackend[b.Name], func(r *catalog.Route) bool { return pattern.Matches(&r.Target) }) {
 					cache.matched[warning] = true
 				} else {
 					warnings = append(warnings, warning)
 				}
 			}
+		}
+		try("expose", config.Expose.Patterns())
+		for name, check := range checks.With[checks.Patterned](b.Checks) {
+			try(name, check.Patterns())
 		}
 	}
 	slices.Sort(warnings)
@@ -147,19 +159,28 @@ type filteredList struct {
 	tag    string
 }
 
-type filteredLists [catalog.Templates + 1]atomic.Pointer[filteredList]
+type filteredLists struct {
+	lists [catalog.Templates + 1]atomic.Pointer[filteredList]
+	sight atomic.Pointer[callerSight]
+}
+
+// shows returns nil if no rule depends on the caller.
+func (o *outlook) shows(caller *auth.Caller) func(*checks.Target) bool {
+	if !o.config.filters {
+		return nil
+	}
+	return func(target *checks.Target) bool { return o.config.backend(target.Backend).Checks.Shows(caller, target) }
+}
 
 func (o *outlook) list(kind catalog.Kind, caller *auth.Caller) (list wire.Value, tag string) {
 	if !o.config.filters {
 		return o.view.List(kind, nil)
 	}
-	filtered := o.filtered[kind].Load()
+	filtered := o.filtered.lists[kind].Load()
 	if filtered == nil || filtered.caller != caller {
 		filtered = &filteredList{caller: caller}
-		filtered.list, filtered.tag = o.view.List(kind, func(target *checks.Target) bool {
-			return o.config.backend(target.Backend).Checks.Shows(caller, target)
-		})
-		o.filtered[kind].Store(filtered)
+		filtered.list, filtered.tag = o.view.List(kind, o.shows(caller))
+		o.filtered.lists[kind].Store(filtered)
 	}
 	return filtered.list, filtered.tag
 }

@@ -20,7 +20,9 @@ func init() { caddy.RegisterModule(App{}) }
 // do for themselves. Each handler loads it; there is nothing to configure.
 type App struct {
 	ctx      caddy.Context
-	declared map[string]declaration
+	declared map[string]*declaration
+	// watchers end with ctx, which Caddy cancels before it cleans up.
+	watchers *sync.WaitGroup
 }
 
 type declaration struct {
@@ -35,7 +37,7 @@ func (App) CaddyModule() caddy.ModuleInfo {
 
 // Provision implements [caddy.Provisioner].
 func (a *App) Provision(ctx caddy.Context) error {
-	a.ctx, a.declared = ctx, map[string]declaration{}
+	a.ctx, a.declared, a.watchers = ctx, map[string]*declaration{}, new(sync.WaitGroup)
 	return nil
 }
 
@@ -53,7 +55,7 @@ func (a *App) Declare(name string, generation *Generation) (*Runtime, error) {
 	}
 	value, _ := runtimes.LoadOrStore(name, &Runtime{name: name, started: make(chan struct{})})
 	rt := value.(*Runtime) //nolint:forcetypeassert // The pool holds nothing else.
-	a.declared[name] = declaration{rt, generation}
+	a.declared[name] = &declaration{rt, generation}
 	return rt, nil
 }
 
@@ -64,7 +66,14 @@ func (a *App) Start() (err error) {
 			return fmt.Errorf("gateway %s: %w", name, err)
 		}
 		d.generation.Config.StatePath = d.generation.Config.Pool.Store.StatePath(caddy.AppDataDir())
-		d.runtime.add(d.generation)
+		if d.runtime.add(d.generation); d.generation.Watch != nil {
+			a.watchers.Go(func() {
+				d.generation.Watch(a.ctx, func(next *Generation) {
+					d.runtime.replace(d.generation, next)
+					d.generation = next
+				})
+			})
+		}
 	}
 	for _, d := range a.declared {
 		d.runtime.lull.awaitQuiet()
@@ -84,6 +93,7 @@ func (a *App) Stop() error {
 
 // Cleanup implements [caddy.CleanerUpper].
 func (a *App) Cleanup() (err error) {
+	a.watchers.Wait()
 	for name, d := range a.declared {
 		d.runtime.remove(d.generation)
 		_, deleteErr := runtimes.Delete(name)

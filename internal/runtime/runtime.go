@@ -37,6 +37,8 @@ type Generation struct {
 	Front  Front
 	// Keys is nil if the stored secret is to be used.
 	Keys *store.Keys
+	// Watch, if set, runs for as long as the config does, and may put other generations in this one's place.
+	Watch func(ctx context.Context, replace func(*Generation))
 }
 
 // Live is a gateway and the front in force.
@@ -85,6 +87,18 @@ func (rt *Runtime) add(generation *Generation) {
 		rt.enforceLocked(generation)
 	} else {
 		rt.endLull = rt.lull.begin()
+	}
+}
+
+// replace keeps a generation's place in line, and its store.
+func (rt *Runtime) replace(old, next *Generation) {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	next.Config.Pool.Store, next.Config.StatePath = old.Config.Pool.Store, old.Config.StatePath
+	if i := slices.Index(rt.generations, old); i >= 0 {
+		if rt.generations[i] = next; i == 0 {
+			rt.enforceLocked(next)
+		}
 	}
 }
 

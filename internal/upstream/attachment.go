@@ -185,6 +185,25 @@ func (a *Attachment) AwaitConnection(ctx context.Context) {
 	}
 }
 
+// Try connects and asks a remote server for its lists again. It returns why the backend does not work, or nil.
+func (a *Attachment) Try(ctx context.Context) *wire.Error {
+	defer a.lock().unlock()
+	if !a.detached && !a.backend.traits.Process { // A process that has ended is known to have.
+		if c := a.linkLocked().liveLocked(); c != nil && c.conn != nil {
+			c.dirty = catalog.All
+		}
+	}
+	c, err := a.acquireLocked(ctx)
+	if err == nil {
+		c.releaseLocked()
+		return nil
+	}
+	if failure, ok := errors.AsType[*wire.Error](err); ok {
+		return failure
+	}
+	return a.backend.unavailableLocked(err)
+}
+
 // ownConn returns the started connection if it is this conversation's alone.
 func (a *Attachment) ownConn(toInform bool) *backends.Conn {
 	defer a.lock().unlock()

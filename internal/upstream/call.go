@@ -46,6 +46,8 @@ type Call struct {
 	Needs *Life
 	// Clearance, if set, is asked again when the call's turn has come.
 	Clearance Clearance
+	// InLine, if set, is called once no later call can get ahead of this one. It must not block.
+	InLine func()
 	// Interrupt must end the context that the call runs under.
 	Interrupt context.CancelCauseFunc
 
@@ -93,6 +95,9 @@ func (a *Attachment) Call(ctx context.Context, call *Call) (*wire.Message, error
 	}
 	// What the client believed when it sent this call counts, even if an earlier call has told it better since.
 	believed := a.served
+	if call.InLine != nil {
+		call.InLine()
+	}
 	if call.Turn != Immediate {
 		line, alone := a.lineLocked(call.Turn)
 		if !line.enterLocked(ctx, p, alone) {

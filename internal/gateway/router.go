@@ -1,0 +1,152 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/router"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/upstream"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
+)
+
+// healthPatience is how long a health check waits for backends to start.
+const healthPatience = 10 * time.Second
+
+// viaRouter serves a request by call, unless it is for a meta-tool that the gateway answers itself.
+// use_tool is unwrapped first, so that all which follows sees the call of the real tool.
+func (x *exchange) viaRouter(ctx context.Context, m *wire.Message, call func(context.Context, *wire.Message) (*wire.Message, error)) (*wire.Message, error) {
+	if m.Method != wire.MethodCallTool || !x.gateway.config.Load().Expose.Is(router.Router) {
+		return call(ctx, m)
+	}
+	var err error
+	switch x.meta, err = router.Parse(m.Body); {
+	case err != nil:
+		return asToolError(m, repairable{err})
+	case x.meta == nil:
+		return call(ctx, m)
+	case !x.meta.Uses() && !x.meta.LogsIn():
+		return x.answerMeta(ctx, m)
+	}
+	x.CheckHeaders = nil // The client has mirrored the meta-tool's parameters, of which none is a header.
+	if m = m.WithBody(x.meta.Unwrap(m.Body)); x.meta.DryRun() {
+		return x.dryRun(ctx, m)
+	}
+	return call(ctx, m)
+}
+
+func (x *exchange) answerMeta(ctx context.Context, m *wire.Message) (*wire.Message, error) {
+	// To the checks it is a list: it names no backend's tool, and runs none.
+	if err := x.checkOwn(ctx, wire.NewRequest(wire.MethodListTools, wire.Object{})); err != nil {
+		return nil, err
+	}
+	o, refusal := x.seat.survey(ctx)
+	if refusal != nil {
+		return nil, refusal
+	}
+	packages := o.packages()
+	if x.meta.ChecksHealth() {
+		tryAll(ctx, o.ports, packages)
+	}
+	for i, p := range packages {
+		if p.Absence != nil { // It may quote the backend.
+			d := &destination{Route: &catalog.Route{Target: checks.Target{Backend: p.ID}}, outlook: o, port: o.ports[i]}
+			packages[i].Absence = asWireError(d.checkFailure(ctx, p.Absence, m.Method))
+		}
+	}
+	x.record(&audit.Event{Kind: audit.List, Method: m.Method, Tool: x.meta.Name()})
+	answer, err := o.sight(x.Caller).Answer(ctx, x.meta, packages)
+	if err != nil {
+		return x.toolError(ctx, m, err)
+	}
+	return router.Result(answer), nil
+}
+
+// toolError gives a model the cause of a failure, with the link if that is a login.
+func (x *exchange) toolError(ctx context.Context, m *wire.Message, err error) (*wire.Message, error) {
+	_, err = x.offerLogin(ctx, err)
+	return asToolError(m, repairable{err})
+}
+
+func tryAll(ctx context.Context, ports []*port, packages []router.Package) {
+	ctx, cancel := context.WithTimeoutCause(ctx, healthPatience, errors.New("it is still starting"))
+	defer cancel()
+	var trying sync.WaitGroup
+	for i, p := range ports {
+		if packages[i].Absence == nil && !packages[i].Hidden {
+			trying.Go(func() { packages[i].Absence = p.Try(ctx) })
+		}
+	}
+	trying.Wait()
+}
+
+// dryRun stops where a call would be counted, or held.
+func (x *exchange) dryRun(ctx context.Context, m *wire.Message) (*wire.Message, error) {
+	p, err := x.screen(ctx, m)
+	if err != nil {
+		return x.toolError(ctx, m, err)
+	}
+	return router.Result(wire.Object{}.With("dry_run", wire.True).With("allowed", wire.True).With("needs_approval", fmt.Append(nil, p.hold != nil))), nil
+}
+
+// findWrapped is find for the tool that a meta-tool names.
+func (x *exchange) findWrapped(ctx context.Context) (*destination, error) {
+	o, refusal := x.seat.glance()
+	if refusal != nil {
+		return nil, refusal
+	}
+	route := o.view.directory().Route(x.meta.PackageID, x.meta.ToolID)
+	if route == nil || x.meta.LogsIn() {
+		if o, refusal = x.seat.survey(ctx); refusal != nil {
+			return nil, refusal
+		}
+		route = o.view.directory().Route(x.meta.PackageID, x.meta.ToolID)
+	}
+	switch i, known := o.config.index[x.meta.PackageID]; {
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case known && x.meta.LogsIn():
+		if credentials, ok := o.config.Backends[i].Credentials.(auth.LoginCredentials); ok {
+			return nil, x.loginTool(ctx, o, i, credentials)
+		}
+		return nil, repairable{fmt.Errorf("the package %s has no login", wire.Excerpt(x.meta.PackageID))}
+	case route == nil:
+		err := o.sight(x.Caller).Unknown(ctx, o.packages(), x.meta.PackageID, x.meta.ToolID)
+		if x.recordUnlisted(&checks.Target{Kind: checks.Tool, Name: x.meta.PackageID + ":" + x.meta.ToolID}, wire.MethodCallTool, err); errors.As(err, new(router.Mistake)) {
+			err = repairable{err}
+		}
+		return nil, err
+	case x.meta.OnlyReads() && !route.Item.ReadOnly && route.Verdict.Action == checks.Allowed:
+		return nil, repairable{fmt.Errorf("the tool %s is not marked read-only, so it was not called; call it with use_tool", wire.Excerpt(x.meta.ToolID))}
+	}
+	return &destination{Route: route, outlook: o, port: o.port(route.Target.Backend), kind: catalog.Tools, turn: upstream.Reading, path: byName}, nil
+}
+
+func (o *outlook) packages() []router.Package {
+	packages := make([]router.Package, len(o.ports))
+	for i, b := range o.config.Backends {
+		packages[i] = router.Package{ID: b.Name, Description: b.Settings.Description, Hidden: b.Settings.IsHidden(), Absence: o.gathered[i].Err}
+	}
+	return packages
+}
+
+// callerSight is the tools as one caller sees them.
+type callerSight struct {
+	caller *auth.Caller
+	*router.Sight
+}
+
+func (o *outlook) sight(caller *auth.Caller) *router.Sight {
+	seen := o.filtered.sight.Load()
+	if seen == nil || seen.caller != caller {
+		seen = &callerSight{caller, o.view.directory().SightOf(o.shows(caller))}
+		o.filtered.sight.Store(seen)
+	}
+	return seen.Sight
+}
