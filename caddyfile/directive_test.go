@@ -90,7 +90,7 @@ func TestErrorsNameTheLineAndTheMend(t *testing.T) {
 		"backend a stdio server {file.token} #":                                     "{file../token}",
 		"backend a stdio server {\nenv A=b #\n}":                                    "<key> <value>",
 		"backend a stdio server {\nenv A {path} #\n}":                               "{env.NAME}",
-		"backend a stdio server {\nheader A b #\n}":                                 "dir, env, guardrails, isolation",
+		"backend a stdio server {\nheader A b #\n}":                                 "dir, env, guardrails, hidden",
 		"backend a stdio server {\nisolation session #\n}":                          "conversation|user|shared",
 		"backend a http http://x {\nheader A Bearer b #\n}":                         "quote a value",
 		"backend a http http://x {\nheader A: b #\n}":                               "no colon",

@@ -90,7 +90,7 @@ func NewIndex(documents []Document) *Index {
 			}
 		}
 		for s, frequency := range frequencies {
-			p := posting{document: int32(i), strength: float32(frequency / (frequency + saturation))} //nolint:gosec // Lists are far shorter.
+			p := posting{document: int32(i), strength: float32(frequency / (frequency + saturation))}
 			if name := document[fieldName]; slices.Contains(name, s) {
 				p.nameShare = 1 / float32(len(name))
 			}

@@ -76,7 +76,7 @@ type entry struct {
 	// These are about a client's own prompts.
 	AlwaysAllow jsontext.Value `json:"alwaysAllow"`
 
-	Others map[string]jsontext.Value `json:",embed"`
+	Others map[string]jsontext.Value `json:",embed"` //nolint:staticcheck // It knows an older name of the option.
 }
 
 type toolLists struct {

@@ -66,7 +66,7 @@ type document struct {
 	DisabledJSONServers []string            `json:"disabledMcpjsonServers"`
 	DisabledTools       map[string][]string `json:"userDisabledToolsByServer"`
 
-	Others map[string]jsontext.Value `json:",embed"`
+	Others map[string]jsontext.Value `json:",embed"` //nolint:staticcheck // It knows an older name of the option.
 }
 
 // Read merges the files. Of two servers with one name, the later counts. With
@@ -202,9 +202,10 @@ func parse(text []byte, into any) error {
 	}
 	depth := 0
 	for _, c := range text {
-		if c == '}' || c == ']' {
+		switch c {
+		case '}', ']':
 			depth = max(depth-1, 0)
-		} else if c == '{' || c == '[' {
+		case '{', '[':
 			if depth++; depth > maxNesting {
 				return fmt.Errorf("it nests deeper than %d levels", maxNesting)
 			}

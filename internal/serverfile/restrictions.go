@@ -22,7 +22,7 @@ type security struct {
 	// Refusals are always in the audit log.
 	LogBlockedAttempts bool `json:"logBlockedAttempts"`
 
-	Others map[string]jsontext.Value `json:",embed"`
+	Others map[string]jsontext.Value `json:",embed"` //nolint:staticcheck // It knows an older name of the option.
 }
 
 // Restrictions is the check that enforces what the files forbid.
@@ -76,7 +76,7 @@ func (r *Restrictions) of(server string) *lists {
 }
 
 var (
-	restricting  = regexp.MustCompile(`(?i)block|den(y|ied)|disabl|exclud|includ|forbid|restrict|sandbox|allow|permi|secur|whitelist|blacklist|readonly`)
+	restricting  = regexp.MustCompile(`(?i)block|den(y|ied)|disabl|exclud|include|forbid|restrict|sandbox|allow|permi|secur|whitelist|blacklist|readonly`)
 	aboutServers = regexp.MustCompile(`(?i)tool|server|package|mcp|^secur|^permissions$|^sandbox$`)
 )
 
