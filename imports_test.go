@@ -9,8 +9,8 @@ import (
 
 // A package may import those of its own layer and of the layers before it.
 var layers = [][]string{
-	{"wire", "auth", "store", "audit", "internal/syntax", "internal/secrets", "internal/post", "internal/sensitive", "internal/poison"},
-	{"checks", "backends", "approval", "internal/bearer", "internal/provider", "internal/web"},
+	{"wire", "auth", "store", "audit", "internal/syntax", "internal/private", "internal/sandbox/launcher", "internal/secrets", "internal/post", "internal/sensitive", "internal/poison"},
+	{"checks", "backends", "approval", "internal/bearer", "internal/provider", "internal/web", "internal/sandbox"},
 	{"sessions", "internal/catalog", "internal/upstream", "internal/telemetry", "internal/condition", "internal/rank", "internal/serverfile"},
 	{"internal/router"},
 	{"internal/gateway"},

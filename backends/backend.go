@@ -38,6 +38,8 @@ type Traits struct {
 	Token TokenUse
 	// URL is what OAuth knows a remote backend by.
 	URL string
+	// Confinement, if set, returns what holds for a process, as a value for the status.
+	Confinement func() any
 	// Fallback, if set, is tried when the server refuses both handshakes.
 	Fallback Backend
 }

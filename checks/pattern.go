@@ -20,6 +20,13 @@ type Pattern struct {
 	// qualified is set if the pattern has the colon of "backend:name".
 	qualified bool
 	match     func(string) bool
+	// matchTarget, if set, takes the place of all that.
+	matchTarget func(*Target) bool
+}
+
+// Matching returns a pattern for tools in a syntax of the caller's own.
+func Matching(text string, matches func(*Target) bool) Pattern {
+	return Pattern{Kind: Tool, text: text, matchTarget: matches}
 }
 
 // Permitting compiles a pattern that grants something. It matches exactly as written.
@@ -122,6 +129,8 @@ func (p Pattern) Matches(target *Target) bool {
 		return p.matchesURI(target)
 	case p.Kind != target.Kind:
 		return false
+	case p.matchTarget != nil:
+		return p.matchTarget(target)
 	}
 	qualifiedName := target.Backend + ":" + target.Name
 	if p.restricts {

@@ -37,9 +37,7 @@ func TestServerFilesApplyLive(t *testing.T) {
 		"My Notes": withKey, "off": object{"command": "x", "disabled": true}, "unusable": object{"command": "x", "env": object{"A": "${UNSET_VARIABLE}"}},
 		"itself": object{"url": caddy.Client("").URL}, "bad": object{"url": "nowhere"},
 	}
-	save := func(text string) {
-		must(t, os.Rename(caddy.WriteFile("saving", text), filepath.Join(caddy.Dir, "mcp.json")))
-	}
+	save := func(text string) { caddy.WriteFile("mcp.json", text) }
 	save(encoded(t, object{"mcpServers": servers}))
 	caddy.Start(config(caddy, "servers_from mcp.json"))
 	c := caddy.Client(mcptest.Sessions).Connect()
@@ -47,6 +45,7 @@ func TestServerFilesApplyLive(t *testing.T) {
 	contains(t, c.Call("My_Notes_surroundings", nil).Text, "API_KEY=[masked", "PORT=8")
 	pid := c.Call("My_Notes_pid", nil).Says()
 	mcptest.Eventually(t, "the loop is found", func() bool { return strings.Contains(caddy.Status().String(), "points back at the gateway") })
+	contains(t, caddy.Get("/metrics").String(), "mcp_gateway_")
 	contains(t, caddy.Status().Get("warnings").String(), "UNSET_VARIABLE", `\"bad\" is left out`)
 	lacks(t, strings.Join(c.Tools(), " "), "itself")
 
@@ -138,7 +137,7 @@ func TestServeOnStdio(t *testing.T) {
 	caddy.WriteFile("mcp.json", encoded(t, object{"mcpServers": object{
 		"one":      b.entry(),
 		"gateway":  object{"command": binary("caddy"), "args": []string{"mcp", "serve", "--stdio", "mcp.json"}},
-		"disguise": object{"command": "sh", "args": []string{"-c", binary("caddy") + " mcp serve --stdio mcp.json"}, "env": object{"XDG_DATA_HOME": caddy.Dir}},
+		"disguise": object{"command": "sh", "args": []string{"-c", binary("caddy") + " mcp serve --stdio mcp.json"}, "env": object{"XDG_DATA_HOME": t.TempDir(), "XDG_CONFIG_HOME": t.TempDir()}},
 	}}))
 	p := pipe(t, caddy, "mcp", "serve", "--stdio", "mcp.json")
 	p.send(1, "tools/call", object{"name": "list_tool_packages"})

@@ -202,7 +202,7 @@ func TestHungProcessIsReplaced(t *testing.T) {
 	caddy := gateway(t, stdio(t, "one").line("timeout 500ms", "spare off"))
 	c := caddy.Client(mcptest.Sessions).Connect()
 	pid, _ := strconv.Atoi(c.Call("pid", nil).Says())
-	must(t, syscall.Kill(pid, syscall.SIGSTOP))
+	must(t, syscall.Kill(-pid, syscall.SIGSTOP))
 	fails(t, c.Call("count", nil), codeTimeout)
 	mcptest.Eventually(t, "the status says so", func() bool { return strings.Contains(caddy.Status().String(), "it hung") })
 	toldStateLost(t, c.Call("count", nil))

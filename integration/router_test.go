@@ -57,7 +57,7 @@ func TestRouterFindsAndCalls(t *testing.T) {
 		contains(t, ask(c, "get_help", object{"package_id": "one"}).String(), "instructions")
 
 		first := ask(c, "list_tools", object{"package_id": "files", "limit": 2})
-		second := ask(c, "list_tools", object{"package_id": "files", "cursor": first.Get("next_cursor"), "detail": "full"})
+		second := ask(c, "list_tools", object{"package_id": "files", "cursor": first.Get("next_cursor")})
 		same(t, "pages", slices.Concat(first.Get("tools").Each("tool_id"), second.Get("tools").Each("tool_id")), "read_file", "delete_file", "list_directory")
 		equal(t, "unchanged", ask(c, "list_tools", object{"package_id": "files", "etag": first.Get("etag")}).Get("unchanged").String(), "true")
 		before := ask(c, "list_tools", object{"limit": 1})

@@ -22,8 +22,8 @@ func (h *Handler) sinks(ctx caddy.Context) ([]audit.Sink, error) {
 	return append(sinks,
 		audit.LogSink{Logger: ctx.Logger(auditLog{})},
 		telemetry.Metrics{},
-		telemetry.Events{App: events.(*caddyevents.App), Context: ctx}, //nolint:forcetypeassert // Module ids are unique.
-	), telemetry.Register(ctx.GetMetricsRegistry(), runtime.Gauges{})
+		telemetry.Events{App: events.(*caddyevents.App), Context: h.provisioned}, //nolint:forcetypeassert // Module ids are unique.
+	), telemetry.Register(h.provisioned.GetMetricsRegistry(), runtime.Gauges{})
 }
 
 // auditLog only lends its name: Caddy routes logs by the id of a module.

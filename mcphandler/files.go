@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -15,9 +16,12 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"go.uber.org/zap"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/post"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/provider"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/runtime"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/sandbox"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/secrets"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/serverfile"
 )
@@ -36,6 +40,8 @@ type files struct {
 	// mu keeps an edit from being loaded while the config ends.
 	mu     sync.Mutex
 	stamps serverfile.Stamps
+	// vouched, if set, is the last that no child can have had a hand in.
+	latest, vouched *serverfile.Set
 	// said is what the latest generation was made from, and unload ends that one's modules.
 	said   string
 	unload context.CancelFunc
@@ -45,16 +51,17 @@ type files struct {
 }
 
 func (h *Handler) generationFromFiles(ctx caddy.Context, logger *zap.Logger) (*runtime.Generation, error) {
-	h.files = &files{ctx: ctx, logger: logger, handler: h, written: caddyconfig.JSON(h, nil), unload: func() {}}
+	f := &files{ctx: ctx, logger: logger, handler: h, written: caddyconfig.JSON(h, nil), unload: func() {}}
 	for _, written := range h.ServersFrom {
 		path, err := new(secrets.Expander).Expand(written)
 		if err != nil {
 			return nil, fmt.Errorf("servers_from: %w", err)
 		}
-		h.files.paths = append(h.files.paths, path)
+		f.paths = append(f.paths, path)
 	}
 	var first *runtime.Generation
-	err := h.files.load(func(generation *runtime.Generation) { first = generation })
+	h.releases = append(h.releases, f.close)
+	err := f.load(func(generation *runtime.Generation) { first = generation })
 	return first, err
 }
 
@@ -65,16 +72,19 @@ func (f *files) load(enforce func(*runtime.Generation)) error {
 	if err := f.ctx.Err(); err != nil {
 		return err
 	}
-	set, err := serverfile.Read(f.paths)
+	if f.vouched == nil && slices.ContainsFunc(slices.Collect(maps.Keys(f.stamps)), sandbox.Exposed) {
+		f.vouched = f.latest
+	}
+	set, err := serverfile.Read(f.paths, f.vouched)
 	if f.stamps = set.Stamps; err != nil {
 		return fmt.Errorf("servers_from: %w", err)
 	}
-	said := fmt.Sprint(string(caddyconfig.JSON(set.Servers, nil)), set.Restrictions.Written, set.Problems)
+	said, known := fmt.Sprint(string(caddyconfig.JSON(set.Servers, nil)), set.Restrictions, set.Problems), len(set.Problems)
 	if said == f.said { // Some clients write their file all the time.
 		f.warn(f.problems)
 		return nil
 	}
-	fresh := &Handler{site: f.handler.site}
+	fresh := &Handler{site: f.handler.site, provisioned: f.ctx}
 	if err := json.Unmarshal(f.written, fresh); err != nil {
 		return err
 	}
@@ -88,7 +98,9 @@ func (f *files) load(enforce func(*runtime.Generation)) error {
 	f.warn(set.Problems)
 	enforce(generation)
 	f.unload()
-	f.said, f.unload, f.problems = said, unload, set.Problems
+	if f.said, f.unload, f.problems, f.latest = said, unload, set.Problems, set; len(set.Problems) > known {
+		f.said = "" // What a server failed for may be mended outside the files.
+	}
 	return nil
 }
 
@@ -123,7 +135,7 @@ func (h *Handler) backendOf(server *serverfile.Server) (*Backend, error) {
 	switch {
 	case slices.ContainsFunc(h.Backends, func(b *Backend) bool { return strings.EqualFold(b.Name, server.Name) }):
 		return nil, errors.New("the gateway's own config has a backend of that name")
-	case h.PublicURL != "" && strings.TrimSuffix(server.Transport.URL, "/") == strings.TrimSuffix(h.PublicURL, "/"):
+	case slices.ContainsFunc(append([]string{server.Transport.URL}, server.Transport.Args...), h.isOwnURL):
 		return nil, errors.New("it points back at this gateway")
 	}
 	b := &Backend{Name: server.Name, TransportRaw: caddyconfig.JSON(server.Transport, nil)}
@@ -132,4 +144,11 @@ func (h *Handler) backendOf(server *serverfile.Server) (*Backend, error) {
 		b.CredentialsRaw = caddyconfig.JSON(server.OAuth, nil)
 	}
 	return b, validBackendName(b.Name, nil)
+}
+
+func (h *Handler) isOwnURL(text string) bool {
+	own, unfit := post.ParseURL(h.PublicURL)
+	other, err := post.ParseURL(text)
+	return unfit == nil && err == nil && strings.TrimSuffix(own.Path, "/") == strings.TrimSuffix(other.Path, "/") &&
+		(strings.EqualFold(own.Host, other.Host) || own.Port() == other.Port() && auth.IsLoopbackHost(own.Host) && auth.IsLoopbackHost(other.Host))
 }

@@ -181,7 +181,7 @@ func (v *visit) serveHealth() {
 		if backend.Personal { // That may be another caller's account.
 			backend.Tools, backend.ETag, backend.Problems, backend.Error = 0, "", nil, ""
 		}
-		if backend.Stderr = nil; v.caller != nil && !v.caller.Indistinct {
+		if backend.Stderr, backend.Confinement = nil, nil; v.caller != nil && !v.caller.Indistinct {
 			health.Backends = append(health.Backends, backend)
 		}
 	}

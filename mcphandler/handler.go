@@ -85,9 +85,12 @@ type Handler struct {
 	AuditRaw []json.RawMessage `json:"audit,omitempty" caddy:"namespace=mcp_gateway.audit inline_key=sink"`
 
 	runtime *runtime.Runtime
+	// provisioned is the context that Caddy knows the handler by. One that derives from it has other metrics, and events without an origin.
+	provisioned caddy.Context
 	// site lacks its store, which is a generation's.
-	site  auth.Site
-	files *files
+	site auth.Site
+	// releases undo what Provision has begun.
+	releases []func()
 }
 
 // Backend is one server behind the gateway.
@@ -121,10 +124,10 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	return live.Front.Serve(live, w, r, next)
 }
 
-// Cleanup ends the modules that were loaded for servers_from.
+// Cleanup implements [caddy.CleanerUpper].
 func (h *Handler) Cleanup() error {
-	if h.files != nil {
-		h.files.close()
+	for _, release := range h.releases {
+		release()
 	}
 	return nil
 }

@@ -40,6 +40,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 		return err
 	}
 	app := loaded.(*runtime.App) //nolint:forcetypeassert // Module ids are unique.
+	h.provisioned = ctx
 	h.site = auth.Site{PublicURL: h.PublicURL, NoteLogin: func(login auth.Login) { h.runtime.Live(context.Background()).Gateway.NoteLogin(login) }}
 	var generation *runtime.Generation
 	if logger := app.Logger().With(zap.String("gateway", name)); len(h.ServersFrom) > 0 {
@@ -53,9 +54,11 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if h.runtime, err = app.Declare(name, generation); err != nil {
 		return err
 	}
-	if server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server); ok {
+	server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
+	if ok {
 		h.runtime.Watch(server)
 	}
+	h.keepFromChildren(ctx, server, generation.Front.(*front).sources) //nolint:forcetypeassert // We have made it.
 	return nil
 }
 
@@ -123,7 +126,7 @@ func (h *Handler) generation(ctx caddy.Context, logger *zap.Logger, files *serve
 				files.Note(server.File, server.Name, err)
 			}
 		}
-		written = fmt.Appendf(written, "%s %s", caddyconfig.JSON(files.Servers, nil), files.Restrictions.Written)
+		written = fmt.Appendf(written, "%s %s", caddyconfig.JSON(files.Servers, nil), files.Restrictions)
 	}
 	config.Digest = fmt.Sprintf("%x", sha256.Sum256(written))
 	if public, unfit := url.Parse(h.PublicURL); unfit == nil && strings.TrimSuffix(public.Path, "/") != front.path && (front.resource.documents != nil || len(front.logins) > 0) {

@@ -45,6 +45,13 @@ func (m *Message) MayContain(search func(text []byte) bool) bool {
 	return m.obscured || m.Body.Exists() && search(m.Body.Value())
 }
 
+// Rescanned returns m for a body that has parts which were not in the text that it was parsed from, so that [Message.MayContain] assumes nothing.
+func (m *Message) Rescanned() *Message {
+	copied := *m
+	copied.obscured = true
+	return &copied
+}
+
 // NewRequest returns a request without an id; the connection that sends it gives it one.
 func NewRequest(method string, params Object) *Message {
 	return &Message{Kind: Request, Method: method, Body: params}

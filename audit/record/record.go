@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/private"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/secrets"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/syntax"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
@@ -59,6 +60,7 @@ func (r *Recorder) Provision(ctx caddy.Context) (err error) {
 		r.dir, err = filepath.Abs(r.dir)
 	}
 	r.logger = ctx.Logger()
+	private.Keep(r.dir, private.HiddenFolder)
 	return err
 }
 

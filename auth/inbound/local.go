@@ -46,7 +46,8 @@ func (l *Local) Provision(caddy.Context) error {
 
 // Identify implements [auth.Source].
 func (l *Local) Identify(r *http.Request) (*auth.Caller, error) {
-	if auth.IsDirectLoopback(r) {
+	// A confined child is kept from the port by TCP, and not from sending to it by UDP.
+	if auth.IsDirectLoopback(r) && r.ProtoMajor < 3 {
 		return l.caller, nil
 	}
 	return nil, &auth.Refusal{Status: http.StatusForbidden, Message: "this gateway serves only direct callers on its own machine " +

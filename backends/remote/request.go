@@ -18,13 +18,14 @@ import (
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/sandbox"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
 // pool serves every remote backend of every config, so that a reload costs no connections.
 var pool = &http.Transport{
 	Proxy:                  http.ProxyFromEnvironment,
-	DialContext:            (&net.Dialer{Timeout: 15 * time.Second}).DialContext,
+	DialContext:            (&net.Dialer{Timeout: 15 * time.Second, Control: sandbox.RefuseAdmin}).DialContext,
 	ForceAttemptHTTP2:      true,
 	HTTP2:                  &http.HTTP2Config{SendPingTimeout: time.Minute},
 	TLSHandshakeTimeout:    15 * time.Second,

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/sandbox"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -26,6 +27,7 @@ type child struct {
 	inbox                 backends.Inbox
 	cmd                   *exec.Cmd
 	group                 *group
+	release               func()
 	stdin, stdout, stderr *os.File
 
 	outgoing chan wire.Frame
@@ -34,7 +36,7 @@ type child struct {
 	gone     chan struct{}
 }
 
-func start(cmd *exec.Cmd, inbox backends.Inbox) (backends.Transport, error) {
+func start(ctx context.Context, cmd *exec.Cmd, rules sandbox.Rules, inbox backends.Inbox) (backends.Transport, error) {
 	c := &child{inbox: inbox, cmd: cmd, outgoing: make(chan wire.Frame, 32), gone: make(chan struct{})}
 	// With pipes of our own, Wait neither closes them before they are drained
 	// nor waits for a grandchild that holds them.
@@ -47,7 +49,16 @@ func start(cmd *exec.Cmd, inbox backends.Inbox) (backends.Transport, error) {
 	err := errors.Join(errs[:]...)
 	if err == nil {
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs[0], theirs[1], theirs[2]
-		c.group, err = startInGroup(cmd)
+		c.release, err = rules.Start(ctx, cmd, func(cmd *exec.Cmd) (err error) {
+			c.group, err = startInGroup(cmd)
+			return err
+		})
+	}
+	if err != nil && c.group != nil && cmd.Process != nil { // Only its launcher has started.
+		_, _ = cmd.Process.Kill(), cmd.Wait()
+		exited := make(chan struct{})
+		close(exited)
+		c.group.end(exited)
 	}
 	if err != nil {
 		closeAll(c.stdin, c.stdout, c.stderr)
@@ -106,6 +117,7 @@ func (c *child) supervise() {
 	<-c.stopping.Done()
 	awaitGrace(exited)
 	c.group.end(exited)
+	c.release()
 	awaitGrace(drained) // Its last words may be the response, or the reason.
 	c.inbox.Lost(fmt.Errorf("its process ended (%s)", c.cmd.ProcessState))
 	closeAll(c.stdin, c.stdout, c.stderr)

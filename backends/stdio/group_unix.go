@@ -12,7 +12,9 @@ import (
 type group struct{ id int }
 
 func startInGroup(cmd *exec.Cmd) (*group, error) {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if cmd.SysProcAttr == nil { // A sandbox gives it a session, and with that a group.
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	}
 	id, err := guard.start(cmd)
 	return &group{id}, err
 }

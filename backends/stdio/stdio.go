@@ -12,11 +12,14 @@ import (
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/sandbox"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/secrets"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/serverfile"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/syntax"
 )
 
@@ -27,7 +30,7 @@ const callerPlaceholder = "{mcp.caller}"
 
 // Backend runs a server as a child process and talks to it over its standard
 // input and output. Every value may use {env.NAME} and {file./path}. Arguments,
-// env and dir may use {mcp.caller}, a name for the caller that is safe in a path,
+// env, dir and the sandbox's paths may use {mcp.caller}, a name for the caller that is safe in a path,
 // and env may use {mcp.token}, the token of the backend's credentials.
 type Backend struct {
 	// The program. It is looked up in Caddy's PATH; no shell is involved.
@@ -43,9 +46,13 @@ type Backend struct {
 	// The working folder. One that names the caller is created. Default: Caddy's.
 	Dir string `json:"dir,omitempty"`
 
+	// How the child is confined. Default: it is kept from what is Caddy's, and from other processes.
+	Sandbox sandbox.Rules `json:"sandbox,omitzero"`
+
 	// The fields above, with placeholders expanded.
 	command, dir string
 	args, env    []string
+	rules        sandbox.Rules
 	traits       backends.Traits
 }
 
@@ -83,11 +90,13 @@ func (b *Backend) Provision(caddy.Context) error {
 		errs = append(errs, validVariable(name, b.Env[name]))
 		b.env = append(b.env, name+"="+expand(b.Env[name]))
 	}
+	b.rules = b.Sandbox.WithPaths(func(path string) string { return serverfile.Abs(expand(path), "") })
+	errs, b.traits.Confinement = append(errs, b.rules.Check()), func() any { return b.rules.InForce() }
 	// The same relative command in another folder is another server.
 	workingDir, _ := os.Getwd()
 	b.traits.Process, b.traits.Secrets = true, expander.Values
 	b.traits.Credentials = slices.Concat(secrets.InArguments(b.args), secrets.InArguments(b.env))
-	b.traits.Fingerprint = fmt.Sprintf("stdio %q %q %q %q %q", b.command, b.args, b.env, b.dir, workingDir)
+	b.traits.Fingerprint = fmt.Sprintf("stdio %q %q %q %q %q %s", b.command, b.args, b.env, b.dir, workingDir, caddyconfig.JSON(b.rules, nil))
 	return errors.Join(errs...)
 }
 
@@ -103,7 +112,7 @@ func (b *Backend) Traits() backends.Traits { return b.traits }
 
 // Dial implements [backends.Backend].
 func (b *Backend) Dial(ctx context.Context, caller *auth.Caller, inbox backends.Inbox) (backends.Transport, error) {
-	args, env, dir := slices.Clone(b.args), slices.Clone(b.env), b.dir
+	args, env, dir, rules := slices.Clone(b.args), slices.Clone(b.env), b.dir, b.rules
 	if b.traits.PerCaller {
 		fill := strings.NewReplacer(callerPlaceholder, caller.PathName()).Replace
 		for _, texts := range [][]string{args, env} {
@@ -111,6 +120,7 @@ func (b *Backend) Dial(ctx context.Context, caller *auth.Caller, inbox backends.
 				texts[i] = fill(text)
 			}
 		}
+		rules = rules.WithPaths(fill)
 		if dir = fill(dir); dir != b.dir {
 			if err := os.MkdirAll(dir, 0o700); err != nil {
 				return nil, err
@@ -132,7 +142,7 @@ func (b *Backend) Dial(ctx context.Context, caller *auth.Caller, inbox backends.
 	cmd := exec.Command(b.command, args...) //nolint:gosec,noctx // Running the operator's command is the job, and it outlives the dial.
 	cmd.Dir = dir
 	cmd.Env = append(inherited(cmd.Environ()), env...)
-	return start(cmd, inbox)
+	return start(ctx, cmd, rules, inbox)
 }
 
 // UnmarshalCaddyfile reads:
@@ -140,6 +150,7 @@ func (b *Backend) Dial(ctx context.Context, caller *auth.Caller, inbox backends.
 //	backend <name> stdio <command> [<args...>] {
 //		env <key> <value>
 //		dir <path>
+//		sandbox ...
 //	}
 func (b *Backend) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	d.Next()
@@ -155,7 +166,17 @@ func (b *Backend) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		"env": syntax.Pair("<key> <value>", &b.Env, validVariable),
 		"dir": syntax.Text("<path>", &b.Dir).Checked(func() error { return secrets.Check(b.Dir) }),
 	}
-	return options.Block(d, func() error { return backends.UnknownOption(d, "stdio", options.Names()) })
+	confined := false
+	return options.Block(d, func() error {
+		switch {
+		case d.Val() != "sandbox":
+			return backends.UnknownOption(d, "stdio", append(options.Names(), "sandbox"))
+		case confined:
+			return d.Err("sandbox is set twice; keep one")
+		}
+		confined = true
+		return b.Sandbox.UnmarshalCaddyfile(d.NewFromNextSegment())
+	})
 }
 
 var (

@@ -7,12 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/runtime"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/mcphandler"
@@ -33,15 +37,38 @@ func nameFor(kind string, sources ...string) string {
 	return fmt.Sprintf("%s-%.4x", kind, sha256.Sum256(fmt.Appendf(nil, "%q", sources)))
 }
 
+// reserve settles the port, and refuses one that is in use. Caddy would share it with another Caddy.
+func reserve(ctx context.Context, address string) (string, error) {
+	probe, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return "", err
+	}
+	return probe.Addr().String(), probe.Close()
+}
+
+// socketFolder has the admin socket of each "caddy mcp serve", where the other commands find it.
+func socketFolder() string { return filepath.Join(caddy.AppDataDir(), "mcp_admin") }
+
+// ownSocket returns nothing if there can be none.
+func ownSocket() string {
+	const longestPath = 100
+	path := filepath.Join(socketFolder(), strconv.Itoa(os.Getpid()))
+	if len(path) > longestPath || os.MkdirAll(socketFolder(), 0o700) != nil {
+		return ""
+	}
+	return "unix/" + path
+}
+
 // start leaves Caddy's saved config alone, which may be that of another Caddy of the user's.
 func (l local) start(ctx context.Context) (*gateway.Gateway, error) {
-	// The URL must be known before Caddy listens.
-	probe, err := new(net.ListenConfig).Listen(ctx, "tcp", l.listen)
-	if err != nil {
-		return nil, err
+	if host, _, err := net.SplitHostPort(l.listen); err != nil || !auth.IsLoopbackHost(net.JoinHostPort(host, "0")) {
+		return nil, errors.New("--listen takes a loopback address and a port, such as 127.0.0.1:8080; to serve other machines, write a Caddyfile with auth")
 	}
-	address := probe.Addr().String()
-	if err := probe.Close(); err != nil {
+	address, err := reserve(ctx, l.listen)
+	if err == nil && l.admin != "" && !strings.HasPrefix(l.admin, "unix/") {
+		_, err = reserve(ctx, l.admin)
+	}
+	if err != nil {
 		return nil, err
 	}
 	l.handler.PublicURL = "http://" + address + "/mcp"

@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/spf13/cobra"
 
-	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/router"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/serverfile"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/mcphandler"
@@ -21,6 +20,7 @@ func serveCommand() *cobra.Command {
 	var (
 		gateway = local{handler: &mcphandler.Handler{Expose: new(router.Expose)}, level: "INFO"}
 		expose  string
+		allow   []string
 	)
 	cmd := &cobra.Command{
 		Use:   "serve <files...>",
@@ -36,8 +36,11 @@ func serveCommand() *cobra.Command {
 			if gateway.loginsOnly && !cmd.Flags().Changed("listen") {
 				gateway.listen = anyPort
 			}
-			if host, _, err := net.SplitHostPort(gateway.listen); err != nil || !auth.IsLoopbackHost(net.JoinHostPort(host, "0")) {
-				return errors.New("--listen takes a loopback address and a port, such as 127.0.0.1:8080; to serve other machines, write a Caddyfile with auth")
+			if allow != nil {
+				h.ChecksRaw = append(h.ChecksRaw, caddyconfig.JSON(map[string]any{"check": "server_requests", "allow": allow}, nil))
+			}
+			if !cmd.Flags().Changed("admin") {
+				gateway.admin = ownSocket()
 			}
 			for _, file := range files {
 				h.ServersFrom = append(h.ServersFrom, serverfile.Abs(file, ""))
@@ -51,7 +54,8 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&gateway.listen, "listen", "127.0.0.1:8080", "The loopback address to serve on")
 	flags.StringVar(&expose, "expose", string(router.Router), "router for a few meta-tools, or tools for all")
 	flags.StringVar(&gateway.handler.Name, "name", "", "The name under which pins and logins are stored (default: one for these files)")
-	flags.StringVar(&gateway.admin, "admin", "", "An address for Caddy's admin API (default: none)")
+	flags.StringVar(&gateway.admin, "admin", "", "An address for Caddy's admin API, or \"\" for none (default: a socket in Caddy's data folder)")
+	flags.StringSliceVar(&allow, "allow", nil, "What servers may ask of the client: sampling, elicitation, roots")
 	return cmd
 }
 

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddyserver/caddy/v2"
+
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth/inbound"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
@@ -40,6 +42,7 @@ type stdio struct {
 
 // serveStdio returns when the input has ended, or the conversation has, and so has every process.
 func serveStdio(g *gateway.Gateway, input io.Reader, output io.Writer) error {
+	defer func() { _ = caddy.Stop() }() // That removes its socket.
 	defer g.Close()
 	s := &stdio{gateway: g, caller: inbound.LocalCaller(), output: output, places: make(chan struct{}, maxPending)}
 	var ended context.CancelCauseFunc
@@ -60,7 +63,7 @@ func serveStdio(g *gateway.Gateway, input io.Reader, output io.Writer) error {
 	<-s.input.Done()
 	defer time.AfterFunc(lastAnswers, g.Close).Stop()
 	s.pending.Wait()
-	if cause := context.Cause(s.input); !errors.Is(cause, io.EOF) {
+	if cause := context.Cause(s.input); !errors.Is(cause, io.EOF) && !caddy.Exiting() {
 		return cause
 	}
 	return nil

@@ -151,7 +151,7 @@ func (x *exchange) list(ctx context.Context, m *wire.Message, kind catalog.Kind)
 	if kind != catalog.Tools || expose.Is(router.AllTools) {
 		list, tag = o.list(kind, x.Caller)
 	} else {
-		list, tag = o.sight(x.Caller).List(ctx, o.packages())
+		list, tag = o.sight(x.Caller).List(ctx, x.packages(o))
 	}
 	if kind == catalog.Tools && !expose.Is(router.Router) {
 		list, tag = o.withLoginTools(list, tag)

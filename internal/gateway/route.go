@@ -6,6 +6,7 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/router"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/upstream"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
@@ -125,7 +126,9 @@ func (x *exchange) notFound(o *outlook, method string, kind catalog.Kind, name s
 	if kind == catalog.Resources {
 		err = wire.Errorf(wire.CodeResourceNotFound, "resource not found: %s", wire.Excerpt(name)).WithData("uri", wire.String(name))
 	}
-	if absent, all := o.absences(); all {
+	if absent, all := o.absences(); kind == catalog.Tools && o.config.Expose.Is(router.Router) {
+		err.Message += "; find tools with search_tools, and call them with use_tool"
+	} else if all {
 		err = wire.Errorf(wire.CodeBackendUnavailable, "%s", absent)
 	} else if absent != "" {
 		err.Message += "; note that " + absent

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -35,7 +36,7 @@ func (x *exchange) viaRouter(ctx context.Context, m *wire.Message, call func(con
 		return x.answerMeta(ctx, m)
 	}
 	x.CheckHeaders = nil // The client has mirrored the meta-tool's parameters, of which none is a header.
-	if m = m.WithBody(x.meta.Unwrap(m.Body)); x.meta.DryRun() {
+	if m = x.meta.Unwrap(m); x.meta.DryRun() {
 		return x.dryRun(ctx, m)
 	}
 	return call(ctx, m)
@@ -50,7 +51,7 @@ func (x *exchange) answerMeta(ctx context.Context, m *wire.Message) (*wire.Messa
 	if refusal != nil {
 		return nil, refusal
 	}
-	packages := o.packages()
+	packages := x.packages(o)
 	if x.meta.ChecksHealth() {
 		tryAll(ctx, o.ports, packages)
 	}
@@ -64,6 +65,10 @@ func (x *exchange) answerMeta(ctx context.Context, m *wire.Message) (*wire.Messa
 	answer, err := o.sight(x.Caller).Answer(ctx, x.meta, packages)
 	if err != nil {
 		return x.toolError(ctx, m, err)
+	}
+	// They name files, so only the user of this machine hears of them.
+	if x.meta.ChecksHealth() && o.config.Warnings != nil && strings.HasPrefix(x.Caller.ID, "local:") {
+		answer = answer.With("config_problems", wire.Strings(o.config.Warnings()...))
 	}
 	return router.Result(answer), nil
 }
@@ -111,27 +116,35 @@ func (x *exchange) findWrapped(ctx context.Context) (*destination, error) {
 	switch i, known := o.config.index[x.meta.PackageID]; {
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
-	case known && x.meta.LogsIn():
+	case known && x.meta.LogsIn() && o.sight(x.Caller).Knows(x.packages(o)[i]):
 		if credentials, ok := o.config.Backends[i].Credentials.(auth.LoginCredentials); ok {
 			return nil, x.loginTool(ctx, o, i, credentials)
 		}
 		return nil, repairable{fmt.Errorf("the package %s has no login", wire.Excerpt(x.meta.PackageID))}
 	case route == nil:
-		err := o.sight(x.Caller).Unknown(ctx, o.packages(), x.meta.PackageID, x.meta.ToolID)
+		err := o.sight(x.Caller).Unknown(ctx, x.packages(o), x.meta.PackageID, x.meta.ToolID)
 		if x.recordUnlisted(&checks.Target{Kind: checks.Tool, Name: x.meta.PackageID + ":" + x.meta.ToolID}, wire.MethodCallTool, err); errors.As(err, new(router.Mistake)) {
 			err = repairable{err}
 		}
 		return nil, err
-	case x.meta.OnlyReads() && !route.Item.ReadOnly && route.Verdict.Action == checks.Allowed:
-		return nil, repairable{fmt.Errorf("the tool %s is not marked read-only, so it was not called; call it with use_tool", wire.Excerpt(x.meta.ToolID))}
+	}
+	// A check's own refusal comes first, so that nothing is told of a tool that is withheld.
+	if err := x.meta.Suits(route); err != nil && route.Verdict.Action == checks.Allowed && o.config.backend(route.Target.Backend).Checks.Shows(x.Caller, &route.Target) {
+		return nil, repairable{x.enforce(checks.Deny(x.meta.Name(), err.Error()).By("router"), route.Target.Event("", wire.MethodCallTool))}
 	}
 	return &destination{Route: route, outlook: o, port: o.port(route.Target.Backend), kind: catalog.Tools, turn: upstream.Reading, path: byName}, nil
 }
 
-func (o *outlook) packages() []router.Package {
+func (x *exchange) packages(o *outlook) []router.Package {
 	packages := make([]router.Package, len(o.ports))
 	for i, b := range o.config.Backends {
 		packages[i] = router.Package{ID: b.Name, Description: b.Settings.Description, Hidden: b.Settings.IsHidden(), Absence: o.gathered[i].Err}
+		if o.gathered[i].Catalog == nil { // With no tools to go by, a rule that denies a tool of no name denies them all.
+			listing := x.gateway.source(o.config, b, x.Caller, nil).Setting
+			listing.Target = checks.Target{Backend: b.Name, Kind: checks.Tool, Definition: wire.EmptyObject}
+			verdict, _ := b.Checks.CheckDefinition(&listing)
+			packages[i].Denied = strings.HasPrefix(verdict.Rule, "deny ") || verdict.Rule == "packages"
+		}
 	}
 	return packages
 }

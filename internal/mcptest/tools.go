@@ -116,6 +116,10 @@ func (s *server) tools() (tools []any) {
 }
 
 func (s *server) call(r *request) {
+	if r.Params.Get("name").Text() == "try" { // For a script to list.
+		s.say(r, fmt.Sprint(try(r.Params.Get("arguments", "what").Text(), r.Params.Get("arguments", "on").Text())))
+		return
+	}
 	name := r.Params.Get("name").Text()
 	if tool := s.builtIn()[name]; tool != nil && !s.Bare {
 		tool(r, r.Params.Get("arguments"))

@@ -154,7 +154,7 @@ func (e *Embeddings) known(documents []Document) (vectors []Vector, missing []st
 	vectors = make([]Vector, len(documents))
 	for i, d := range documents {
 		text := wire.Shorten(fmt.Sprintf("%s: %s\n%s", d.Name, d.Description, d.Package), longestText)
-		if vectors[i], _ = toolVectors.Get(e.key(text)); vectors[i] == nil {
+		if vectors[i], _ = toolVectors.Get(e.key(text)); vectors[i] == nil && !d.Private {
 			missing = append(missing, text)
 		}
 	}

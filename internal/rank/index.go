@@ -12,6 +12,8 @@ import (
 type Document struct {
 	// Package is the name and the description of its backend.
 	Name, Package, Description, Parameters string
+	// Private keeps it from an embeddings endpoint.
+	Private bool
 }
 
 // BM25's parameters. Length counts for little, since a long description is rarely about more things.

@@ -27,7 +27,7 @@ func Result(content wire.Object) *wire.Message {
 
 // Answer serves a meta-tool that reaches no backend. Its error is a [Mistake], or the absence of the package that was named.
 func (s *Sight) Answer(ctx context.Context, c *Call, packages []Package) (wire.Object, error) {
-	named := slices.IndexFunc(packages, func(p Package) bool { return p.ID == c.PackageID && s.knows(p) })
+	named := slices.IndexFunc(packages, func(p Package) bool { return p.ID == c.PackageID && s.Knows(p) })
 	if c.PackageID != "" && (named < 0 || packages[named].Absence != nil && !s.directory.has(c.PackageID)) {
 		return wire.Object{}, s.Unknown(ctx, packages, c.PackageID, c.ToolID)
 	}
@@ -37,7 +37,7 @@ func (s *Sight) Answer(ctx context.Context, c *Call, packages []Package) (wire.O
 	}
 	switch c.tool.name {
 	case searchTools:
-		found := wire.Object{}.With("tools", describeAll(s.rank(ctx, c.text("query"), c.PackageID, c.limit(5, 50)), level == "full"))
+		found := wire.Object{}.With("tools", describeAll(s.rank(ctx, c.text("query"), c.PackageID, c.limit(5, 50), s.directory.expose.Embeddings), level == "full"))
 		return s.withAbsent(found, c, packages), nil
 	case listTools:
 		page, err := s.page(c, level == "full")
@@ -116,7 +116,7 @@ func (s *Sight) withInstructions(answer wire.Object, packageID string) wire.Obje
 func (s *Sight) withAbsent(answer wire.Object, c *Call, packages []Package) wire.Object {
 	var absent wire.Object
 	for _, p := range packages {
-		if p.Absence != nil && !p.Hidden && c.PackageID == "" && !s.directory.has(p.ID) {
+		if p.Absence != nil && !p.Hidden && !p.Denied && c.PackageID == "" && !s.directory.has(p.ID) {
 			absent = absent.With(p.ID, wire.String(p.status()))
 		}
 	}
@@ -125,6 +125,7 @@ func (s *Sight) withAbsent(answer wire.Object, c *Call, packages []Package) wire
 
 func (s *Sight) page(c *Call, full bool) (wire.Object, error) {
 	tools, digest := s.toolsOf(c.PackageID), sha256.New()
+	digest.Write(strconv.AppendBool(nil, full))
 	for _, t := range tools {
 		digest.Write([]byte(t.Target.Backend))
 		digest.Write(t.digest[:])

@@ -111,7 +111,7 @@ func (t *tool) document(packageDescription string) rank.Document {
 		}
 	}
 	return rank.Document{
-		Name: t.id, Package: t.Target.Backend + " " + packageDescription, Parameters: parameters.String(),
+		Name: t.id, Package: t.Target.Backend + " " + packageDescription, Parameters: parameters.String(), Private: t.Hidden,
 		Description: strings.TrimSpace(definition.Get("description").Text() + "\n" + cmp.Or(definition.Get("title").Text(), definition.Get("annotations", "title").Text())),
 	}
 }
@@ -128,7 +128,7 @@ func (t *tool) describe(full bool) wire.Value {
 		brief := strings.Join(strings.Fields(wire.Shorten(definition.Get("description").Text(), 4*longestBrief)), " ")
 		return described.With("description", wire.String(wire.Shorten(brief, longestBrief))).Value()
 	}
-	for _, key := range []string{"title", "description", "inputSchema", "outputSchema", "annotations"} {
+	for _, key := range []string{"title", "description", "inputSchema", "outputSchema", "annotations", "execution"} {
 		described = described.With(key, definition.Get(key))
 	}
 	return described.Value()

@@ -23,7 +23,7 @@ func (s *Sight) List(ctx context.Context, packages []Package) (list wire.Value, 
 	if expose.Is(Router) {
 		definitions = metaDefinitions(s.packageNames(packages))
 	} else {
-		chosen = s.rank(ctx, expose.Purpose, "", expose.Count)
+		chosen = s.rank(ctx, expose.Purpose, "", expose.Count, expose.Embeddings)
 	}
 	ranked := len(chosen)
 	for _, t := range s.directory.tools {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -103,6 +104,8 @@ func metaDefinitions(packageNames string) (definitions []wire.Value) {
 type Call struct {
 	tool      *metaTool
 	arguments wire.Object
+	// decoded is set if args came as text.
+	decoded bool
 	// PackageID and ToolID are empty if it names none.
 	PackageID, ToolID string
 }
@@ -122,6 +125,7 @@ func Parse(params wire.Object) (*Call, error) {
 		}
 		if name == "args" && value.IsString() { // Models often write an object that has no schema as text.
 			value, _ = wire.ParseValue([]byte(value.Text()))
+			c.decoded = true
 			if c.arguments = c.arguments.With(name, value); !value.IsObject() {
 				return nil, t.mistake("needs args to be an object")
 			}
@@ -166,10 +170,18 @@ func (c *Call) text(name string) string { return c.arguments.Get(name).Text() }
 func (c *Call) Name() string { return c.tool.name }
 
 // Uses reports whether the call stands for one of a backend's tool.
-func (c *Call) Uses() bool { return c.tool.name == useTool || c.OnlyReads() }
+func (c *Call) Uses() bool { return c.tool.name == useTool || c.tool.name == useReadOnly }
 
-// OnlyReads reports whether that tool must be marked read-only.
-func (c *Call) OnlyReads() bool { return c.tool.name == useReadOnly }
+// Suits returns why the call must not go to the tool that it names, or nil.
+func (c *Call) Suits(route *catalog.Route) error {
+	switch {
+	case c.tool.name == useReadOnly && !route.Item.ReadOnly:
+		return Mistake(fmt.Sprintf("the tool %s is not marked read-only, so it was not called; call it with use_tool", wire.Excerpt(c.ToolID)))
+	case c.arguments.Get("args", "dry_run").IsTrue() && route.Target.Definition.Get("inputSchema", "properties", "dry_run") == nil:
+		return Mistake("the tool has no dry_run of its own, so it was not called; put dry_run beside args, not in it")
+	}
+	return nil
+}
 
 // LogsIn reports whether the call asks for a login.
 func (c *Call) LogsIn() bool { return c.tool.name == authenticate }
@@ -180,11 +192,15 @@ func (c *Call) ChecksHealth() bool { return c.tool.name == healthCheck }
 // DryRun reports whether the tool must not be called.
 func (c *Call) DryRun() bool { return c.arguments.Get("dry_run").IsTrue() }
 
-// Unwrap returns the params as they would be for the tool itself. Routing replaces the name, which here only tells calls apart.
-func (c *Call) Unwrap(params wire.Object) wire.Object {
+// Unwrap returns the request as it would be for the tool itself. Routing replaces the name, which here only tells calls apart.
+func (c *Call) Unwrap(m *wire.Message) *wire.Message {
 	args := c.arguments.Get("args")
 	if !args.IsSet() {
 		args = wire.EmptyObject
 	}
-	return params.With("name", wire.String(c.PackageID+":"+c.ToolID)).With("arguments", args)
+	m = m.WithBody(m.Body.With("name", wire.String(c.PackageID+":"+c.ToolID)).With("arguments", args))
+	if c.decoded {
+		return m.Rescanned()
+	}
+	return m
 }

@@ -17,7 +17,8 @@ import (
 // Package is a backend, as it is for one conversation.
 type Package struct {
 	ID, Description string
-	Hidden          bool
+	// Denied is set if its tools are not known, and would all be withheld.
+	Hidden, Denied bool
 	// Absence says why its tools are not known, if they are not.
 	Absence *wire.Error
 }
@@ -63,22 +64,22 @@ func (s *Sight) toolsOf(packageID string) (tools []*tool) {
 	return tools
 }
 
-// knows leaves out a package of which all is withheld.
-func (s *Sight) knows(p Package) bool {
+// Knows leaves out a package of which all is withheld.
+func (s *Sight) Knows(p Package) bool {
 	shelf := s.directory.packages[p.ID]
-	return shelf == nil || slices.ContainsFunc(shelf.tools, s.sees)
+	return shelf == nil && !p.Denied || shelf != nil && slices.ContainsFunc(shelf.tools, s.sees)
 }
 
 func (s *Sight) listed(packages []Package) []Package {
-	return slices.DeleteFunc(slices.Clone(packages), func(p Package) bool { return p.Hidden || !s.knows(p) })
+	return slices.DeleteFunc(slices.Clone(packages), func(p Package) bool { return p.Hidden || !s.Knows(p) })
 }
 
 // rank goes by meaning too if the embeddings are to be had.
-func (s *Sight) rank(ctx context.Context, query, packageID string, limit int) []*tool {
+func (s *Sight) rank(ctx context.Context, query, packageID string, limit int, endpoint *rank.Embeddings) []*tool {
 	d := s.directory
 	searchable, admits := d.searchable(), func(i int) bool { return s.covers(packageID, d.tools[i]) }
 	var asked rank.Vector
-	if endpoint := d.expose.Embeddings; endpoint != nil && len(d.tools) > 0 {
+	if endpoint != nil && len(d.tools) > 0 {
 		if d.vectors.Load() == nil {
 			if vectors := endpoint.OfDocuments(ctx, searchable.documents); vectors != nil {
 				d.vectors.Store(&vectors)
@@ -137,7 +138,7 @@ func nearest[T any](name string, candidates []T, nameOf func(T) string) (found [
 
 // Unknown returns what a model should hear of a package or a tool that it cannot see.
 func (s *Sight) Unknown(ctx context.Context, packages []Package, packageID, toolID string) error {
-	i := slices.IndexFunc(packages, func(p Package) bool { return p.ID == packageID && s.knows(p) })
+	i := slices.IndexFunc(packages, func(p Package) bool { return p.ID == packageID && s.Knows(p) })
 	if i >= 0 && packages[i].Absence != nil {
 		return packages[i].Absence
 	}
@@ -151,7 +152,7 @@ func (s *Sight) Unknown(ctx context.Context, packages []Package, packageID, tool
 	}
 	if toolID != "" {
 		idOf := func(t *tool) string { return t.id }
-		tools := slices.Concat(nearest(toolID, s.toolsOf(packageID), idOf), nearest(toolID, s.toolsOf(""), idOf), s.rank(ctx, toolID, "", maxSuggestions))
+		tools := slices.Concat(nearest(toolID, s.toolsOf(packageID), idOf), nearest(toolID, s.toolsOf(""), idOf), s.rank(ctx, toolID, "", maxSuggestions, nil))
 		for _, t := range tools {
 			if id := fmt.Sprintf(`{"package_id":%s,"tool_id":%s}`, wire.String(t.Target.Backend), wire.String(t.id)); !slices.Contains(near, id) && len(near) < 2*maxSuggestions {
 				near = append(near, id)

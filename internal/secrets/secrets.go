@@ -13,6 +13,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/private"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -50,6 +51,7 @@ func (e *Expander) Expand(text string) (string, error) {
 		value, _ := caddy.NewReplacer().GetString(key)
 		kind, name, _ := strings.Cut(key, ".")
 		if kind == "file" {
+			private.Keep(name, private.Hidden)
 			value = strings.TrimSpace(strings.TrimPrefix(value, "\uFEFF"))
 		}
 		switch {

@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"os/exec"
-	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/joho/godotenv"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/private"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -25,6 +25,8 @@ type Server struct {
 	Transport               Transport
 	// OAuth is set for a remote server that may want a login.
 	OAuth *OAuth
+
+	fromEnvFile bool
 }
 
 // Transport is the JSON of a backend module.
@@ -115,9 +117,9 @@ func (s *Set) resolve(at located) (*Server, error) {
 		return nil, nil //nolint:nilnil // It is no server.
 	}
 	if r.named == nil {
-		r.named = map[string]bool{}
+		r.named = map[string]string{}
 	}
-	r.named[strings.ToLower(name)] = true
+	r.named[strings.ToLower(name)] = at.name
 	var e entry
 	if err := decode(at.text, &e); err != nil {
 		return nil, err
@@ -160,12 +162,18 @@ func (e *entry) switchedOff() (bool, error) {
 	return disabled == "true" || enabled == "false", nil
 }
 
-func (e *entry) restrict(r *Restrictions, name string) (err error) {
+func (e *entry) restrict(r *Restrictions, name string) error {
 	if unknown := unknownRestrictions(e.Others); len(unknown) > 0 {
 		return fmt.Errorf("the gateway cannot enforce its %s; remove that to run it without", wire.Excerpt(unknown[0]))
 	}
+	return e.toolLists.restrict(r, name)
+}
+
+func (e *toolLists) restrict(r *Restrictions, name string) (err error) {
 	for _, allowed := range [][]string{e.AllowedTools, e.IncludeTools, e.EnabledTools, e.Tools} {
-		err = cmp.Or(err, r.add(r.of(name), allowed, nil))
+		if allowed != nil {
+			err = cmp.Or(err, r.add(r.of(name), allowed, nil))
+		}
 	}
 	return cmp.Or(err, r.add(r.of(name), nil, slices.Concat(e.DisabledTools, e.BlockedTools, e.ExcludeTools)))
 }
@@ -174,16 +182,23 @@ func (s *Set) resolveProcess(server *Server, e *entry, v *variables) error {
 	t := &server.Transport
 	t.Type, t.Env = "stdio", v.translateAll(e.Env)
 	if e.EnvFile != "" {
-		text, err := s.load(Abs(v.translate(e.EnvFile), v.workspace))
+		path := Abs(v.translate(e.EnvFile), v.workspace)
+		text, err := s.load(path)
 		if err != nil {
 			return fmt.Errorf("its envFile: %w", err)
 		}
-		loaded, err := godotenv.UnmarshalBytes(text)
+		private.Keep(path, private.Hidden)
+		const dollar = "\uE000" // The parser would expand what follows one, as in a password. Editors do not.
+		loaded, err := godotenv.Unmarshal(strings.ReplaceAll(string(text), "$", dollar))
 		if err != nil {
 			return errors.New("its envFile has a line that is not NAME=value") // The parser's own words quote the file.
 		}
-		maps.Copy(loaded, t.Env)
-		t.Env = loaded
+		for name, value := range loaded {
+			if _, own := t.Env[name]; !own {
+				t.Env[name] = strings.ReplaceAll(value, dollar, "$")
+			}
+		}
+		server.fromEnvFile = true
 	}
 	v.forChild = t.Env
 	for _, arg := range e.Args {
@@ -192,19 +207,44 @@ func (s *Set) resolveProcess(server *Server, e *entry, v *variables) error {
 	if t.Command = v.translate(strings.TrimSpace(e.Command)); strings.HasPrefix(t.Command, "~") {
 		t.Command = Abs(t.Command, "")
 	}
-	// Cursor takes a whole command line there.
-	if _, err := exec.LookPath(t.Command); err != nil && len(e.Args) == 0 && !strings.ContainsAny(t.Command, `"'`) {
-		if words := strings.Fields(t.Command); len(words) > 1 && !filepath.IsAbs(t.Command) {
-			t.Command, t.Args = words[0], words[1:]
-		}
-	}
-	if t.Dir = v.translate(e.Cwd); !strings.HasPrefix(t.Dir, "{") && (t.Dir != "" || inEditorFolder(server.File)) {
+	if t.Dir = v.translate(e.Cwd); !strings.HasPrefix(t.Dir, "{") && (t.Dir != "" || v.workspace != Abs(".", "")) {
 		t.Dir = Abs(t.Dir, v.workspace)
+	}
+	if err := t.splitCommand(); err != nil {
+		return err
 	}
 	if s.startsItself(t.Args, t.Dir) {
 		return errors.New("it starts this gateway")
 	}
 	t.Env[servedVariable] = servedBelow(server.File)
+	return nil
+}
+
+var (
+	word   = regexp.MustCompile(`(?:"[^"]*"|'[^']*'|\S)+`)
+	quoted = regexp.MustCompile(`"([^"]*)"|'([^']*)'`)
+)
+
+// splitCommand takes a whole command line, as Cursor does. Its error quotes none of that, which may have a credential.
+func (t *Transport) splitCommand() error {
+	exists := func(command string) bool {
+		if strings.ContainsAny(command, `/\`) {
+			command = Abs(command, t.Dir)
+		}
+		_, err := exec.LookPath(command)
+		return err == nil
+	}
+	words := word.FindAllString(t.Command, -1)
+	if len(words) < 2 || strings.HasPrefix(t.Command, "{") || exists(t.Command) {
+		return nil
+	}
+	for i := range words {
+		words[i] = quoted.ReplaceAllString(words[i], "$1$2")
+	}
+	if !exists(words[0]) {
+		return errors.New("its command is neither a program nor a line that starts with one")
+	}
+	t.Command, t.Args = words[0], append(words[1:], t.Args...)
 	return nil
 }
 

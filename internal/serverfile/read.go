@@ -4,7 +4,6 @@ package serverfile
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -13,12 +12,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/tailscale/hujson"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/private"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/secrets"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -42,6 +41,7 @@ type Set struct {
 
 	entries map[string]located
 	read    []string
+	vouched *Set
 }
 
 // located is an entry as it is written.
@@ -71,8 +71,10 @@ type document struct {
 
 // Read merges the files. Of two servers with one name, the later counts. With
 // an error nothing of them may be used, since what is broken may be a restriction.
-func Read(paths []string) (*Set, error) {
-	s := &Set{Restrictions: new(Restrictions), Stamps: Stamps{}, entries: map[string]located{}}
+//
+// vouched is nil unless a child may have written the files since it was read. They then get no more than it had.
+func Read(paths []string, vouched *Set) (*Set, error) {
+	s := &Set{Restrictions: new(Restrictions), vouched: vouched, Stamps: Stamps{}, entries: map[string]located{}}
 	for _, path := range paths {
 		if err := s.include(path, ""); err != nil {
 			return s, err
@@ -86,9 +88,10 @@ func Read(paths []string) (*Set, error) {
 		if server, err := s.resolve(entry); err != nil {
 			s.Note(entry.file, entry.name, err)
 		} else if server != nil {
-			s.Servers = append(s.Servers, server)
+			s.admit(server)
 		}
 	}
+	s.keepRestrictions()
 	return s, nil
 }
 
@@ -136,17 +139,15 @@ func (s *Set) include(path, folder string) error {
 	if d.MCPServers == nil && d.Servers == nil && d.Security == nil && d.ConfigPaths == nil && len(s.entries) == before {
 		s.Problems = append(s.Problems, path+`: it has no "mcpServers" or "servers"`)
 	}
-	for _, included := range d.ConfigPaths {
-		if err := s.include(included, filepath.Dir(path)); err != nil {
-			return err
-		}
-	}
 	return nil
 }
 
 // load returns a file's text in UTF-8.
 func (s *Set) load(path string) ([]byte, error) {
-	s.Stamps.note(path)
+	if s.Stamps.note(path); s.vouched != nil && s.vouched.Stamps[path] == nil {
+		return nil, fmt.Errorf("%s is new, %s", path, needsReload)
+	}
+	private.Keep(path, private.ReadOnly)
 	file, err := os.Open(path) //nolint:gosec // The operator has named it.
 	if err != nil {
 		return nil, err
@@ -159,12 +160,12 @@ func (s *Set) load(path string) ([]byte, error) {
 	return text, err
 }
 
-func (s *Set) merge(path string, d *document, inProject bool) error {
+func (s *Set) merge(path string, d *document, inner bool) error {
 	servers := []map[string]jsontext.Value{d.MCPServers, d.Servers}
 	if d.MCPServers == nil && d.Servers == nil { // A plugin's file has nothing but its servers.
 		bare := maps.Clone(d.Others)
 		maps.DeleteFunc(bare, func(_ string, text jsontext.Value) bool {
-			return !wire.Value(text).Get("command").IsString() && !wire.Value(text).Get("url").IsString()
+			return !isEntry(text)
 		})
 		servers = append(servers, bare)
 	}
@@ -172,16 +173,27 @@ func (s *Set) merge(path string, d *document, inProject bool) error {
 		for _, name := range slices.Sorted(maps.Keys(group)) {
 			key := strings.ToLower(backendName(name))
 			if earlier, twice := s.entries[key]; twice && !bytes.Equal(wire.Value(earlier.text).Canonical(), wire.Value(group[name]).Canonical()) {
+				var lists toolLists
+				if err := cmp.Or(decode(earlier.text, &lists), lists.restrict(s.Restrictions, name)); err != nil && wire.Value(earlier.text).IsObject() {
+					return fmt.Errorf("the server %s: %w", wire.Excerpt(name), err)
+				}
 				s.Note(earlier.file, earlier.name, fmt.Errorf("%s has a later one of that name", path))
 			}
-			s.entries[key] = located{path, name, group[name]}
+			if s.entries[key] = (located{path, name, group[name]}); hasCredentials(group[name]) {
+				private.Keep(path, private.Hidden)
+			}
 		}
 	}
-	if err := s.restrict(path, d, inProject); err != nil {
+	if err := s.restrict(path, d, inner); err != nil {
 		return err
 	}
+	for _, included := range d.ConfigPaths {
+		if err := s.include(included, filepath.Dir(path)); err != nil {
+			return err
+		}
+	}
 	if d.MCP != nil {
-		if err := s.merge(path, d.MCP, false); err != nil {
+		if err := s.merge(path, d.MCP, true); err != nil {
 			return err
 		}
 	}
@@ -195,62 +207,17 @@ func (s *Set) merge(path string, d *document, inProject bool) error {
 	return nil
 }
 
-// parse says where the fault is, and never quotes the file, which has credentials.
-func parse(text []byte, into any) error {
-	if len(bytes.TrimSpace(text)) == 0 {
-		return errors.New("it is empty")
-	}
-	depth := 0
-	for _, c := range text {
-		switch c {
-		case '}', ']':
-			depth = max(depth-1, 0)
-		case '{', '[':
-			if depth++; depth > maxNesting {
-				return fmt.Errorf("it nests deeper than %d levels", maxNesting)
-			}
-		}
-	}
-	// Comments become spaces, so positions stay. The last comment may lack its line break.
-	standard, err := hujson.Standardize(append(bytes.Clone(text), '\n'))
-	if err != nil {
-		fault := strings.TrimPrefix(err.Error(), "hujson: ")
-		if place, _, quotes := strings.Cut(fault, "invalid literal"); quotes {
-			fault = place + `this is no JSON value; text needs straight double quotes, and \\ for a backslash`
-		}
-		return errors.New(fault)
-	}
-	err = json.Unmarshal(standard, into, json.MatchCaseInsensitiveNames(true))
-	if err == nil {
-		return nil
-	}
-	offset, fault := explain(err)
-	return fmt.Errorf("line %d: %s", 1+bytes.Count(standard[:min(offset, len(standard))], []byte("\n")), fault)
+func isEntry(text jsontext.Value) bool {
+	return slices.ContainsFunc([]string{"command", "url", "serverUrl", "httpUrl"}, func(key string) bool { return wire.Value(text).Get(key).IsString() })
 }
 
-func decode(text jsontext.Value, into any) error {
-	if err := json.Unmarshal(text, into, json.MatchCaseInsensitiveNames(true)); err != nil {
-		_, fault := explain(err)
-		return errors.New(fault)
+// hasCredentials spares a file without any from being hidden, which would trouble a server that works on its repository.
+func hasCredentials(entry jsontext.Value) bool {
+	var args []string
+	for arg := range wire.Value(entry).Get("args").Elements() {
+		args = append(args, arg.Text())
 	}
-	return nil
-}
-
-func explain(err error) (offset int, fault string) {
-	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-		if errors.Is(err, jsontext.ErrDuplicateName) {
-			return int(syntax.ByteOffset), wire.Excerpt(syntax.JSONPointer.LastToken()) + " is there twice; keep one"
-		}
-		return int(syntax.ByteOffset), "this is not valid text; save the file as UTF-8"
-	}
-	semantic, ok := errors.AsType[*json.SemanticError](err)
-	switch {
-	case !ok:
-		return 0, err.Error()
-	case errors.Is(err, json.ErrUnknownName):
-		return int(semantic.ByteOffset), wire.Excerpt(string(semantic.JSONPointer)) + " is unknown"
-	case semantic.JSONPointer == "":
-		return 0, "it must be an object"
-	}
-	return int(semantic.ByteOffset), wire.Excerpt(string(semantic.JSONPointer)[1:]) + " has a value of the wrong type"
+	return slices.ContainsFunc(slices.Concat(secrets.Credentials("", string(entry)), secrets.InArguments(args)), func(found string) bool {
+		return !strings.HasPrefix(found, "$") && !secrets.HasPlaceholder(found)
+	})
 }

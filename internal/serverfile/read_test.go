@@ -21,7 +21,7 @@ func read(t testing.TB, name, text string) (*Set, error) {
 	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	return Read([]string{path})
+	return Read([]string{path}, nil)
 }
 
 // summary has the servers and the problems, or the error, without what differs from run to run.
@@ -66,7 +66,7 @@ func TestEntries(t *testing.T) {
 		`{"command": "a", "args": ["${SET}", "${env:SET}", "${EMPTY}", "${NONE:-else}", 1, "$SET", "${1##*/}"]}`: `["{env.SET}","{env.SET}","","else","1","$SET","${1##*/}"]`,
 		`{"command": "a", "env": {"A": "$SET", "B": "$ECRET", "C": true}}`:                                       `{"A":"{env.SET}","B":"$ECRET","C":"true"}`,
 		`{"command": "a", "args": ["${OWN}"], "env": {"OWN": "x"}}`:                                              `["${OWN}"]`,
-		`{"command": "npx -y server"}`:                                                                           `"command":"npx","args":["-y","server"]`,
+		`{"command": "go run 'my server'"}`:                                                                      `"command":"go","args":["run","my server"]`,
 		`{"command": "a", "args": ["${workspaceFolderBasename}"]}`:                                               `"args":["project"]`,
 		`{"command": "a", "timeout": 60, "visibility": "hidden"}`:                                                `"Hidden":true,"Timeout":60000000000`,
 		`{"serverUrl": "https://a/sse", "type": "sse"}`:                                                          `{"type":"sse","url":"https://a/sse"},"OAuth":{"type":"oauth"}`,
@@ -75,6 +75,9 @@ func TestEntries(t *testing.T) {
 		`{"command": "a", "disabled": "true"}`:                                                                   "null[]",
 		`{"command": "a", "enabled": false}`:                                                                     "null[]",
 		`{"command": "a", "disabled": "yes"}`:                                                                    "true or false",
+		`{"command": "KEY=a-value server"}`:                                                                      "neither a program",
+		`{"command": "a", "isActive": false}`:                                                                    "cannot enforce",
+		`{"command": "a", "args": ["${SET}"], "env": {"SET": "x"}}`:                                              `["${SET}"]`,
 		`{"command": "${NONE}"}`:                                                                                 "needs the variable NONE",
 		`{"command": "a", "env": {"A": "${input:key}"}}`:                                                         "only an editor",
 		`{"command": "a", "envFile": "none"}`:                                                                    "its envFile",
@@ -98,10 +101,10 @@ func TestBrokenFilesSayWhere(t *testing.T) {
 		"{\"security\": {},\n\"security\": {}}": `line 2: "security" is there twice`,
 		`{"security": {"blockedTools": "a"}}`:   "wrong type",
 		`{"security": {"blockTools": ["a"]}}`:   "cannot enforce",
-		`{"security": {"blockedTools": ["/a(?!b)/"]}}`:          "cannot be enforced",
-		`{"blockedTools": ["a"]}`:                               `under "security"`,
-		`{"configPaths": ["none.json"]}`:                        "none.json",
-		strings.Repeat("[", 1<<20) + strings.Repeat("]", 1<<20): "nests deeper",
+		`{"security": {"blockedTools": ["/a(?!b)/"]}}`: "cannot be enforced",
+		`{"blockedTools": ["a"]}`:                      `under "security"`,
+		`{"configPaths": ["none.json"]}`:               "none.json",
+		strings.Repeat(`["]",`, 1<<15):                 "nests deeper",
 	} {
 		if got := summary(t, "a.json", text); !strings.HasPrefix(got, "error: ") || !strings.Contains(got, want) || strings.Contains(got, "secret") {
 			t.Errorf("%.60q: got %s, want %s", text, got, want)
@@ -112,13 +115,14 @@ func TestBrokenFilesSayWhere(t *testing.T) {
 func TestRestrictions(t *testing.T) {
 	targets := strings.Fields("a:read a:Delete a:b__read b:read b:write other:read other:delete")
 	for rules, want := range map[string]string{
-		`"security": {"blockedTools": ["delete", "b__write"]}`:          "a:read a:b__read b:read other:read",
-		`"security": {"blockedTools": ["/^(re|wr)/i"]}`:                 "a:Delete a:b__read other:delete",
-		`"security": {"allowedTools": ["b__read"]}`:                     "b:read other:read other:delete",
-		`"security": {"allowedTools": []}`:                              "other:read other:delete",
-		`"security": {"allowedPackages": ["/^A$/i"]}`:                   "a:read a:Delete a:b__read other:read other:delete",
-		`"security": {"blockedPackages": ["A", "other"]}`:               "b:read b:write",
-		`"servers": {"b": {"command": "b", "disabledTools": ["read"]}}`: "a:read a:Delete a:b__read b:write other:read other:delete",
+		`"security": {"blockedTools": ["delete", "mcp__b__write"]}`:                    "a:read a:b__read b:read other:read",
+		`"security": {"blockedTools": ["/^(re|wr)/i"]}`:                                "a:Delete a:b__read other:delete",
+		`"security": {"allowedTools": ["b__read"]}`:                                    "b:read other:read other:delete",
+		`"servers": {"b": {"command": "b", "tools": ["*"], "includeTools": ["read"]}}`: "a:read a:Delete a:b__read b:read other:read other:delete",
+		`"security": {"allowedTools": []}`:                                             "other:read other:delete",
+		`"security": {"allowedPackages": ["/^A$/i"]}`:                                  "a:read a:Delete a:b__read other:read other:delete",
+		`"security": {"blockedPackages": ["A", "other"]}`:                              "b:read b:write",
+		`"servers": {"b": {"command": "b", "disabledTools": ["read"]}}`:                "a:read a:Delete a:b__read b:write other:read other:delete",
 	} {
 		set, err := read(t, "a.json", `{"mcpServers": {"a": {"command": "a"}, "b": {"command": "b"}}, `+rules+"}")
 		if err != nil {

@@ -28,24 +28,38 @@ type security struct {
 // Restrictions is the check that enforces what the files forbid.
 type Restrictions struct {
 	packages, tools lists
-	// own has what one server's entry says of its tools, and named the servers that the files have, both by their names in lower case.
-	own   map[string]*lists
-	named map[string]bool
-	// Written differs whenever the restrictions do.
-	Written string
+	// own has what entries say of their server's tools, and named how the files spell their servers, both by backend in lower case.
+	own   map[string][]*lists
+	named map[string]string
+	// written has each rule as text.
+	written []string
+	// earlier, if set, holds as well.
+	earlier *Restrictions
 }
 
+func (r *Restrictions) String() string { return fmt.Sprint(r.written, r.earlier != nil) }
+
 // lists allows everything while allowed is nil.
-type lists struct{ allowed, blocked []*regexp.Regexp }
+type lists struct {
+	about            string
+	allowed, blocked []pattern
+}
+
+type pattern struct {
+	*regexp.Regexp
+	text string
+}
 
 var slashed = regexp.MustCompile(`(?s)^/(.+)/([a-z]*)$`)
 
 // add takes exact names and /regex/flags. What blocks ignores letter case, as missing by that would fail open.
 func (r *Restrictions) add(into *lists, allowed, blocked []string) error {
 	if allowed != nil && into.allowed == nil {
-		into.allowed = []*regexp.Regexp{}
+		into.allowed = []pattern{}
 	}
-	r.Written += fmt.Sprintf("%t %q %q", allowed == nil, allowed, blocked)
+	if allowed != nil {
+		r.written = append(r.written, fmt.Sprintf("%q allows %q", into.about, allowed))
+	}
 	for i, text := range slices.Concat(allowed, blocked) {
 		expression, flags := "^"+strings.ReplaceAll(regexp.QuoteMeta(strings.TrimSpace(text)), `\*`, ".*")+"$", ""
 		if parts := slashed.FindStringSubmatch(strings.TrimSpace(text)); parts != nil {
@@ -56,52 +70,61 @@ func (r *Restrictions) add(into *lists, allowed, blocked []string) error {
 		list := &into.allowed
 		if i >= len(allowed) {
 			list, flags = &into.blocked, flags+"i"
+			r.written = append(r.written, fmt.Sprintf("%q blocks %q", into.about, text))
 		}
 		compiled, err := regexp.Compile("(?" + flags + ":" + expression + ")")
 		if err != nil {
 			return fmt.Errorf("the pattern %s cannot be enforced: %w", wire.Excerpt(text), err)
 		}
-		*list = append(*list, compiled)
+		*list = append(*list, pattern{compiled, text})
 	}
 	return nil
 }
 
+// of returns a further pair of lists for a server's tools. A tool must pass them all.
 func (r *Restrictions) of(server string) *lists {
 	key := strings.ToLower(backendName(server))
 	if r.own == nil {
-		r.own = map[string]*lists{}
+		r.own = map[string][]*lists{}
 	}
-	r.own[key], r.Written = cmp.Or(r.own[key], new(lists)), r.Written+key
-	return r.own[key]
+	r.own[key] = append(r.own[key], &lists{about: "server " + key})
+	return r.own[key][len(r.own[key])-1]
 }
 
 var (
-	restricting  = regexp.MustCompile(`(?i)block|den(y|ied)|disabl|exclud|include|forbid|restrict|sandbox|allow|permi|secur|whitelist|blacklist|readonly`)
-	aboutServers = regexp.MustCompile(`(?i)tool|server|package|mcp|^secur|^permissions$|^sandbox$`)
+	forbidding = regexp.MustCompile(`(?i)block|den(y|ied)|disabl|exclud|forbid|restrict|sandbox|secur|blacklist|readonly|filter`)
+	permitting = regexp.MustCompile(`(?i)allow|include|permi|whitelist|active|enabled`)
+	// Clients keep many other switches at the top of their files.
+	aboutServers = regexp.MustCompile(`(?i)tool|server|package|mcp|list$|^secur|^(permissions|sandbox|blocked|denied|allowed|excluded)$`)
 )
 
-// unknownRestrictions returns the keys that look like restrictions, and have something in them.
+// unknownRestrictions returns the keys that look like restrictions, and are not plainly without effect.
 func unknownRestrictions(others map[string]jsontext.Value) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(others)), func(key string) bool {
-		return !restricting.MatchString(key) || slices.Contains([]string{"[]", "{}", "false", "null", `""`}, string(wire.Value(others[key]).Canonical()))
+		value := string(wire.Value(others[key]).Canonical())
+		if forbidding.MatchString(key) {
+			return slices.Contains([]string{"[]", "{}", "false", "null", `""`}, value)
+		}
+		return !permitting.MatchString(key) || value == "true" || value == "null"
 	})
 }
 
-func (s *Set) restrict(path string, d *document, inProject bool) error {
+func (s *Set) restrict(path string, d *document, inner bool) error {
 	r, rules := s.Restrictions, cmp.Or(d.Security, new(security))
+	r.packages.about = "packages"
 	for _, key := range slices.Sorted(maps.Keys(rules.Others)) {
 		if !isComment(key) {
 			return fmt.Errorf("security has %s, which the gateway cannot enforce; it knows blockedTools, allowedTools, blockedPackages and allowedPackages", wire.Excerpt(key))
 		}
 	}
 	for _, key := range unknownRestrictions(d.Others) {
-		if inProject && key == "allowedTools" { // That is what Claude Code need not ask about.
+		if inner && (key == "allowedTools" || key == "enabledMcpjsonServers") { // That is what Claude Code need not ask about.
 			continue
 		}
 		if slices.Contains([]string{"blockedtools", "allowedtools", "blockedpackages", "allowedpackages"}, strings.ToLower(key)) {
 			return fmt.Errorf(`%s has no effect where it is; put it under "security"`, wire.Excerpt(key))
 		}
-		if aboutServers.MatchString(key) && !wire.Value(d.Others[key]).Get("command").IsSet() && !wire.Value(d.Others[key]).Get("url").IsSet() {
+		if aboutServers.MatchString(key) && !isEntry(d.Others[key]) {
 			s.Problems = append(s.Problems, fmt.Sprintf("%s: the gateway does not enforce %s", path, wire.Excerpt(key)))
 		}
 	}
@@ -120,34 +143,64 @@ func isComment(key string) bool {
 	return strings.IndexAny(key, "/_$#") == 0 || strings.EqualFold(key, "comment")
 }
 
-func anyMatches(patterns []*regexp.Regexp, names []string) bool {
-	return slices.ContainsFunc(patterns, func(pattern *regexp.Regexp) bool { return slices.ContainsFunc(names, pattern.MatchString) })
+func anyMatches(patterns []pattern, names []string) bool {
+	return slices.ContainsFunc(patterns, func(p pattern) bool { return slices.ContainsFunc(names, p.MatchString) })
 }
 
 // admits holds only the files' own servers to what they allow.
 func (l *lists) admits(named bool, names ...string) bool {
-	return l == nil || !anyMatches(l.blocked, names) && (!named || l.allowed == nil || anyMatches(l.allowed, names))
+	return !anyMatches(l.blocked, names) && (!named || l.allowed == nil || anyMatches(l.allowed, names))
 }
 
 // Phase implements [checks.Check].
 func (*Restrictions) Phase() checks.Phase { return checks.PhaseAccess }
 
+// qualified returns the ways to write a tool with its server, the last as Claude Code does.
+func (r *Restrictions) qualified(target *checks.Target) (names []string) {
+	for _, server := range r.spellings(target.Backend) {
+		names = append(names, server+"__"+target.Name, server+":"+target.Name, "mcp__"+server+"__"+target.Name)
+	}
+	return names
+}
+
+func (r *Restrictions) spellings(backend string) []string {
+	return slices.Compact([]string{backend, cmp.Or(r.named[strings.ToLower(backend)], backend)})
+}
+
 // CheckDefinition implements [checks.DefinitionCheck].
 func (r *Restrictions) CheckDefinition(listing *checks.Listing) checks.Verdict {
-	key, rule := strings.ToLower(listing.Backend), "packages"
-	if r.packages.admits(r.named[key], listing.Backend) {
-		names := []string{listing.Backend + "__" + listing.Name, listing.Backend + ":" + listing.Name, listing.Name}
-		// A backend must not earn another's grant by naming its tool "other__tool".
-		granted := names
-		if strings.Contains(listing.Name, "__") || strings.Contains(listing.Name, ":") {
-			granted = names[:2]
+	if r.earlier != nil {
+		if verdict := r.earlier.CheckDefinition(listing); verdict.Action != checks.Allowed {
+			return verdict
 		}
-		if rule = "tools"; listing.Kind != checks.Tool ||
-			r.tools.admits(false, append(names, listing.ListedAs)...) && r.tools.admits(r.named[key], granted...) && r.own[key].admits(true, listing.Name) {
+	}
+	key, rule := strings.ToLower(listing.Backend), "packages"
+	if named := r.named[key] != ""; r.packages.admits(named, r.spellings(listing.Backend)...) {
+		granted := r.qualified(&listing.Target)
+		names := append(slices.Clone(granted), listing.Name, listing.ListedAs)
+		// A backend must not earn another's grant by naming its tool "other__tool".
+		if !strings.Contains(listing.Name, "__") && !strings.Contains(listing.Name, ":") {
+			granted = append(granted, listing.Name)
+		}
+		if rule = "tools"; listing.Kind != checks.Tool || r.tools.admits(false, names...) && r.tools.admits(named, granted...) &&
+			!slices.ContainsFunc(r.own[key], func(own *lists) bool { return !own.admits(true, listing.Name) }) {
 			return checks.Allow()
 		}
 	}
 	return checks.Deny(rule, fmt.Sprintf("the user's server file denies the %s %s; do not retry it, and tell the user if the task needs it", listing.Kind, wire.Excerpt(listing.Name)))
 }
 
-var _ checks.DefinitionCheck = (*Restrictions)(nil)
+// Patterns implements [checks.Patterned], so that a block which matches nothing is reported.
+func (r *Restrictions) Patterns() (patterns []checks.Pattern) {
+	for _, p := range r.tools.blocked {
+		patterns = append(patterns, checks.Matching(p.text, func(target *checks.Target) bool {
+			return anyMatches([]pattern{p}, append(r.qualified(target), target.Name, target.ListedAs))
+		}))
+	}
+	return patterns
+}
+
+var (
+	_ checks.DefinitionCheck = (*Restrictions)(nil)
+	_ checks.Patterned       = (*Restrictions)(nil)
+)

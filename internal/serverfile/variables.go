@@ -79,7 +79,7 @@ func (v *variables) translate(text string) string {
 		value, set := os.LookupEnv(parts[1])
 		_, own := v.forChild[parts[1]]
 		switch {
-		case own && inner == parts[1] && !set:
+		case own && inner == parts[1]:
 			return written
 		case value != "":
 			return "{env." + parts[1] + "}"

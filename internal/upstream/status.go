@@ -42,7 +42,8 @@ type Status struct {
 	Error       string        `json:"error,omitempty"`
 	FailedAt    time.Time     `json:"failed_at,omitzero"`
 	// Stderr is the last lines before the failure. It is for operators only.
-	Stderr []string `json:"stderr,omitempty"`
+	Stderr      []string `json:"stderr,omitempty"`
+	Confinement any      `json:"confinement,omitempty"`
 	// Personal is set if the catalog and the failure may be those of one caller's account.
 	Personal bool `json:"-"`
 }
@@ -50,10 +51,16 @@ type Status struct {
 // Status returns the health of each backend, in the order of the config.
 func (p *Pool) Status() []Status {
 	p.mu.Lock()
-	defer p.unlock()
 	var all []Status
-	for _, spec := range p.config.Load().Backends {
+	specs := p.config.Load().Backends
+	for _, spec := range specs {
 		all = append(all, p.backends[spec.Name].statusLocked())
+	}
+	p.unlock()
+	for i, spec := range specs {
+		if confinement := spec.Module.Traits().Confinement; confinement != nil {
+			all[i].Confinement = confinement()
+		}
 	}
 	return all
 }

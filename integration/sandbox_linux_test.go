@@ -1,0 +1,231 @@
+package integration
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/mcptest"
+)
+
+func trying(t testing.TB, name string) *backend {
+	t.Helper()
+	return newBackend(t, "stdio", mcptest.Script{Name: name, Tools: []json.RawMessage{mcptest.Tool("try")}})
+}
+
+// attempts asserts that the backend named one can do each thing, given as what and on what, or none of them.
+func attempts(t *testing.T, c *mcptest.Client, succeed bool, things ...string) {
+	t.Helper()
+	for _, thing := range things {
+		what, on, _ := strings.Cut(thing, " ")
+		response := c.Call("one_try", object{"what": what, "on": on})
+		if response.Error != nil || response.Result.Get("isError") != nil || (response.Says() == "<nil>") != succeed {
+			t.Errorf("%s: want success %t, got %s", thing, succeed, response.Says())
+		}
+	}
+}
+
+// shortDir is for sockets, whose paths must be short, and for other users.
+func shortDir(t *testing.T) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "mcp")
+	must(t, errors.Join(err, os.Chmod(dir, 0o777)))
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+func localServices(t *testing.T) (address, socket string) {
+	t.Helper()
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	t.Cleanup(server.Close)
+	socket = filepath.Join(shortDir(t), "service")
+	listener, err := net.Listen("unix", socket)
+	must(t, errors.Join(err, os.Chmod(socket, 0o777)))
+	t.Cleanup(func() { _ = listener.Close() })
+	return server.Listener.Addr().String(), socket
+}
+
+const nobody = 65534
+
+// startUnprivileged runs Caddy as a user other than root, to whom it gives the folders.
+func startUnprivileged(t *testing.T, caddy *mcptest.Caddy, caddyfile string, folders ...string) {
+	t.Helper()
+	cmd := caddy.Command("run", "--config", caddy.WriteFile("Caddyfile", caddyfile))
+	if os.Geteuid() == 0 {
+		must(t, errors.Join(os.Chmod(binaries, 0o755), exec.Command("chown", append([]string{"-R", fmt.Sprint(nobody, ":", nobody)}, folders...)...).Run()))
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	}
+	caddy.Run(cmd)
+}
+
+func TestChildrenAreConfinedByDefault(t *testing.T) {
+	t.Parallel()
+	for _, unprivileged := range []bool{false, true} {
+		t.Run(fmt.Sprint("unprivileged ", unprivileged), func(t *testing.T) {
+			t.Parallel()
+			caddy, one, other := newCaddy(t), trying(t, "one"), stdio(t, "other")
+			service, serviceSocket := localServices(t)
+			in := func(name string) string { return filepath.Join(caddy.Dir, name) }
+			must(t, os.Mkdir(in("project"), 0o700))
+			caddy.WriteFile("key", "the-key-of-the-other-backend")
+			caddy.WriteFile("project/mcp.json", `{"mcpServers": {}}`)
+			caddy.WriteFile("keys.json", `{"mcpServers": {"a": {"command": "a", "disabled": true, "env": {"API_KEY": "written-into-the-file"}}}}`)
+			site := mcptest.FreePort()
+			with := func(sandbox string) string {
+				return config(caddy, one.line(sandbox), other.line("env API_KEY {file."+in("key")+"}"), "record records", "servers_from project/mcp.json keys.json") +
+					fmt.Sprintf(":%d {\nbind 127.0.0.1\n}\n", site)
+			}
+			adminSocket := filepath.Join(shortDir(t), "admin")
+			if unprivileged {
+				startUnprivileged(t, caddy, with(""), filepath.Dir(caddy.Dir))
+			} else {
+				caddy.Start(with(""))
+			}
+			c := caddy.Client(mcptest.Sessions).Connect()
+			sibling := c.Call("other_pid", nil).Says()
+			forbidden := []string{
+				fmt.Sprint("tcp 127.0.0.1:", caddy.AdminPort), fmt.Sprint("tcp 0.0.0.0:", caddy.AdminPort), fmt.Sprint("tcp 127.0.0.1:", caddy.Port),
+				"read " + in("caddy/mcp_gateway/default/secret"), "write " + in("caddy/planted"), "read " + in("caddy/autosave.json"),
+				"sh ls " + in("records/default/*"), "write " + in("records/planted"), "read " + in("key"), "read " + in("Caddyfile"), "write " + in("Caddyfile"),
+				"write " + in("project/mcp.json"), "read " + in("keys.json"), "move " + in("project"), "move " + in("caddy"),
+				fmt.Sprint("signal ", caddy.PID()), fmt.Sprintf("read /proc/%d/environ", caddy.PID()), fmt.Sprintf("read /proc/%d/cmdline", caddy.PID()),
+				"signal " + sibling, "read /proc/" + sibling + "/cmdline",
+				fmt.Sprintf("sh unshare -Urm sh -c 'umount -l %s; cat %s'", in("key"), in("key")),
+			}
+			allowed := []string{
+				"tcp " + service, fmt.Sprint("tcp 127.0.0.1:", site), "unix " + serviceSocket, "write " + in("notes"), "read " + in("notes"), "move " + in("notes"),
+				"read " + in("project/mcp.json"), "sh ln notes project/link && rm project/link", "sh sleep 5 & kill $!",
+			}
+			attempts(t, c, false, forbidden...)
+			attempts(t, c, false, "sh cat /proc/fs/pins/*/key /proc/1/root/proc/fs/pins/*/key | grep key", "read /proc/1/environ")
+			attempts(t, c, true, allowed...)
+			equal(t, "status", caddy.Status().Get("backends").List()[0].Get("confinement").String(), `{"connections":true,"files":true,"processes":true}`)
+
+			caddy.Reload(with("sandbox off"))
+			toldStateLost(t, c.Call("one_try", nil))
+			attempts(t, c, true, append(forbidden, allowed...)...)
+
+			// The admin endpoint moves while the child runs.
+			caddy.Reload(with(""))
+			toldStateLost(t, c.Call("one_try", nil))
+			attempts(t, c, true, allowed[0])
+			caddy.Reload(strings.Replace(with(""), fmt.Sprint("admin 127.0.0.1:", caddy.AdminPort), "admin unix/"+adminSocket, 1))
+			attempts(t, c, true, "sh ln "+adminSocket+" "+adminSocket+"-link")
+			attempts(t, c, false, "unix "+adminSocket, "unix "+adminSocket+"-link")
+			conn, err := net.Dial("unix", adminSocket+"-link")
+			must(t, errors.Join(err, conn.Close()))
+		})
+	}
+}
+
+func TestSandboxRules(t *testing.T) {
+	t.Parallel()
+	one, open, shut := trying(t, "one"), shortDir(t), t.TempDir()
+	service, socket := localServices(t)
+	unlisted, _ := localServices(t)
+	secure := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	t.Cleanup(secure.Close)
+	for _, folder := range []string{open, shut} {
+		must(t, os.WriteFile(filepath.Join(folder, "file"), []byte("text"), 0o600))
+	}
+	caddy := gateway(t, one.line())
+	under := func(rules ...string) *mcptest.Client {
+		caddy.Reload(config(caddy, one.line("prefix one", block("sandbox", rules...))))
+		return caddy.Client(mcptest.Sessions).Connect()
+	}
+
+	c := under("read "+open, "write "+filepath.Dir(one.Ledger))
+	attempts(t, c, true, "read "+open+"/file", "write "+one.Ledger+"-2", "sh mktemp", "tcp "+service)
+	attempts(t, c, false, "write "+open+"/file", "read "+shut+"/file", "sh ls "+shut, "unix "+socket)
+
+	c = under("network off")
+	attempts(t, c, false, "tcp "+service, "unix "+socket, "proxy http://"+service)
+	attempts(t, c, true, "read "+shut+"/file")
+
+	admin := fmt.Sprint("127.0.0.1:", caddy.AdminPort)
+	c = under("network "+service, "network "+admin+" "+secure.Listener.Addr().String())
+	attempts(t, c, true, "proxy http://"+service, "proxy "+secure.URL)
+	attempts(t, c, false, "tcp "+service, "proxy http://"+unlisted, "proxy https://"+unlisted, "proxy http://"+admin+"/config/")
+
+	c = under("memory 1GiB")
+	attempts(t, c, true, "sh dd if=/dev/zero of=/dev/null count=1 bs=8M")
+	attempts(t, c, false, "sh dd if=/dev/zero of=/dev/null count=1 bs=1500M")
+
+	asNobody := config(caddy, one.line("prefix one", block("sandbox", fmt.Sprint("user ", nobody))))
+	if os.Geteuid() != 0 {
+		_, answer := caddy.Admin(http.MethodPost, "/load", "text/caddyfile", asNobody)
+		contains(t, answer.String(), "run as root")
+		return
+	}
+	must(t, exec.Command("chmod", "-R", "a+rwX", filepath.Dir(caddy.Dir)).Run())
+	must(t, os.Chmod(binaries, 0o755))
+	caddy.Reload(asNobody)
+	c = caddy.Client(mcptest.Sessions).Connect()
+	attempts(t, c, true, fmt.Sprintf("sh test $(id -u) = %d", nobody), "tcp "+service)
+	attempts(t, c, false, "read "+open+"/file", "unix "+socket)
+}
+
+func TestSandboxWithoutUserNamespaces(t *testing.T) {
+	t.Parallel()
+	caddy, one := newCaddy(t), trying(t, "one")
+	cmd := caddy.Command("run", "--config", caddy.WriteFile("Caddyfile", config(caddy, one.line("prefix one"))))
+	unshare, err := exec.LookPath("unshare")
+	must(t, err)
+	// The limit is that of a namespace of the test's own.
+	cmd.Path, cmd.Args = unshare, append([]string{"unshare", "-Ur", "sh", "-c", `echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"`, "sh"}, cmd.Args...)
+	c := caddy.Run(cmd).Client(mcptest.Sessions).Connect()
+	attempts(t, c, false, fmt.Sprint("tcp 127.0.0.1:", caddy.AdminPort), fmt.Sprintf("read /proc/%d/environ", caddy.PID()))
+	contains(t, caddy.Status().String(), `"connections":true,"files":false,"processes":false`, "no user namespaces")
+	_, answer := caddy.Admin(http.MethodPost, "/load", "text/caddyfile", config(caddy, one.line(block("sandbox", "network off"))))
+	contains(t, answer.String(), "cannot enforce the sandbox: no user namespaces")
+}
+
+func TestServerFileIsNoWayOut(t *testing.T) {
+	t.Parallel()
+	caddy, one, added := newCaddy(t), trying(t, "one"), stdio(t, "added")
+	caddy.Env = []string{"THE_KEY=a-key-from-the-environment"}
+	servers := object{"one": one.entry(), "two": listing(t, "two", "drop").entry()}
+	caddy.WriteFile("mcp.json", encoded(t, object{"mcpServers": servers, "security": object{"blockedTools": []string{"drop"}}}))
+	c := caddy.Start(config(caddy, "servers_from mcp.json")).Client(mcptest.Sessions).Connect()
+	attempts(t, c, false, "write mcp.json")
+
+	// Once an editor has put another file there, nothing tells its edits from the child's.
+	greedy, byFile := added.entry(), added.entry()
+	greedy["env"], byFile["envFile"] = object{"A": "${THE_KEY}"}, "caddy/mcp_gateway/default/secret"
+	maps.Copy(servers, object{"plain": added.entry(), "greedy": greedy, "file": byFile, "admin": object{"url": fmt.Sprintf("http://localhost:%d/stop", caddy.AdminPort)}})
+	must(t, os.Rename(caddy.WriteFile("saving", encoded(t, object{"mcpServers": servers})), filepath.Join(caddy.Dir, "mcp.json")))
+	mcptest.Eventually(t, "the harmless entry applies", func() bool { return strings.Contains(strings.Join(c.Tools(), " "), "plain_echo") })
+	lacks(t, strings.Join(c.Tools(), " "), "greedy", "file_", "two_drop")
+	contains(t, caddy.Status().String(), `\"greedy\" is left out`, "earlier restrictions still hold", "own admin endpoint")
+
+	caddy.Reload(config(caddy, "servers_from mcp.json"))
+	contains(t, strings.Join(c.Tools(), " "), "greedy_echo", "two_drop")
+}
+
+// BenchmarkConfinement is the time that the default sandbox adds to a first call on a new process.
+func BenchmarkConfinement(b *testing.B) {
+	confined, free := gateway(b, stdio(b, "one").line("spare off")), gateway(b, stdio(b, "one").line("spare off", "sandbox off"))
+	start := func(caddy *mcptest.Caddy) float64 {
+		c, began := caddy.Client(mcptest.Sessions).Connect(), time.Now()
+		defer c.End()
+		c.Call("count", nil)
+		return time.Since(began).Seconds() * 1000
+	}
+	var added []float64
+	for b.Loop() {
+		added = append(added, start(confined)-start(free))
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(added), "added-ms")
+}

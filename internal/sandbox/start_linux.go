@@ -1,0 +1,208 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/private"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/sandbox/launcher"
+)
+
+// What a narrowed child has in any case.
+var (
+	systemRead  = strings.Fields("/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix /proc /sys /run/systemd/resolve /dev/random /dev/urandom")
+	systemWrite = strings.Fields("/dev/null /dev/zero /dev/full")
+)
+
+// Start changes a command into its launcher, has start start that, and waits until the child runs. Once the process has
+// ended, release must be called. With an error there is nothing to release, but a process that was started must still be waited for.
+func (r Rules) Start(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) error) (release func(), err error) {
+	if r.off() || cmd.Err != nil || !available().launches {
+		return func() {}, start(cmd)
+	}
+	plan, err := r.plan(cmd)
+	if err != nil {
+		return nil, err
+	}
+	var scratch string
+	if plan.Narrowed {
+		if scratch, err = os.MkdirTemp("", "mcp-child"); err == nil && plan.User != nil {
+			err = os.Chown(scratch, int(plan.User.UID), int(plan.User.GID))
+		}
+		plan.Write, plan.Env = append(plan.Write, scratch), append(without(plan.Env, "TMPDIR"), "TMPDIR="+scratch)
+	}
+	end, leave := func() {}, noteTenant(plan)
+	if err == nil {
+		end, err = launch(ctx, plan, r, cmd, start)
+	}
+	release = func() {
+		end()
+		leave()
+		_ = os.RemoveAll(scratch) // The system's own cleaning gets what is left.
+	}
+	if err != nil {
+		release()
+	}
+	return release, err
+}
+
+func without(environment []string, names ...string) []string {
+	return slices.DeleteFunc(environment, func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return slices.Contains(names, strings.ToUpper(name))
+	})
+}
+
+func (r Rules) plan(cmd *exec.Cmd) (plan *launcher.Plan, err error) {
+	plan = &launcher.Plan{
+		Means: available().Means, Path: cmd.Path, Args: cmd.Args, Env: cmd.Environ(),
+		Narrowed: r.narrowed(), OwnNetwork: len(r.Network) > 0, Proxy: r.proxied(), Memory: uint64(r.Memory), //nolint:gosec // Checked to be positive.
+	}
+	if plan.Dir, err = filepath.Abs(cmd.Dir); err != nil {
+		return nil, err
+	}
+	if plan.Narrowed {
+		plan.Read, plan.Write = slices.Concat(systemRead, r.Read, []string{cmd.Path}), slices.Concat(systemWrite, r.Write)
+	}
+	if plan.OwnNetwork {
+		plan.Env = without(plan.Env, "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+	}
+	if plan.Proxy {
+		for _, name := range strings.Fields("HTTP_PROXY HTTPS_PROXY http_proxy https_proxy") {
+			plan.Env = append(plan.Env, fmt.Sprintf("%s=http://127.0.0.1:%d", name, launcher.ProxyPort))
+		}
+		plan.Env = append(plan.Env, "NODE_USE_ENV_PROXY=1")
+	}
+	for path, guard := range private.Paths() {
+		if guard == private.HiddenFolder {
+			_ = os.MkdirAll(path, 0o700) // If Caddy cannot make it, the child cannot either.
+		}
+		switch real, err := filepath.EvalSymlinks(path); {
+		case err != nil || strings.HasPrefix(real, "/dev/") && !strings.HasPrefix(real, "/dev/shm/"):
+		case guard == private.ReadOnly:
+			plan.ReadOnly = append(plan.ReadOnly, real)
+		case plan.Mounts && within(plan.Dir, real):
+			return nil, fmt.Errorf("its working folder is in %s, which is Caddy's own; give it a dir", real)
+		default:
+			plan.Hidden = append(plan.Hidden, real)
+		}
+	}
+	plan.User, err = r.user()
+	return plan, err
+}
+
+func within(path, folder string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(folder, "/")+"/")
+}
+
+// attributes gives it a session of its own, so that it cannot type into Caddy's terminal.
+func attributes(plan *launcher.Plan) *syscall.SysProcAttr {
+	a := &syscall.SysProcAttr{Setsid: true}
+	if !plan.Mounts {
+		return a
+	}
+	for flag, wanted := range map[uintptr]bool{unix.CLONE_NEWUSER | unix.CLONE_NEWNS: true, unix.CLONE_NEWPID: plan.Processes, unix.CLONE_NEWNET: plan.OwnNetwork} {
+		if wanted {
+			a.Cloneflags |= flag
+		}
+	}
+	a.UidMappings, a.GidMappings, a.GidMappingsEnableSetgroups = sameIDs("uid", os.Geteuid()), sameIDs("gid", os.Getegid()), plan.User != nil
+	a.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_SYS_RESOURCE}
+	return a
+}
+
+// sameIDs keeps a user their own id, and root all that there are.
+func sameIDs(kind string, own int) (ranges []syscall.SysProcIDMap) {
+	if known, err := os.ReadFile("/proc/self/" + kind + "_map"); err == nil && os.Geteuid() == 0 { //nolint:gosec // One of two.
+		for line := range strings.Lines(string(known)) {
+			var first, outside, count int
+			if _, err := fmt.Sscan(line, &first, &outside, &count); err == nil {
+				ranges = append(ranges, syscall.SysProcIDMap{ContainerID: first, HostID: first, Size: count})
+			}
+		}
+		return ranges
+	}
+	return []syscall.SysProcIDMap{{ContainerID: own, HostID: own, Size: 1}}
+}
+
+// launch always returns a function that ends what serves the child.
+func launch(ctx context.Context, plan *launcher.Plan, rules Rules, cmd *exec.Cmd, start func(*exec.Cmd) error) (end func(), err error) {
+	serving, stop := context.WithCancel(context.Background())
+	var servers sync.WaitGroup
+	end = func() {
+		stop()
+		servers.Wait()
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return end, err
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "reports"), os.NewFile(uintptr(pair[1]), "reports") //nolint:gosec // Descriptors.
+	reports, badSocket := net.FileConn(ours)
+	source, sink, badPipe := os.Pipe()
+	if err = errors.Join(badSocket, badPipe); err == nil {
+		defer func() { _ = reports.Close() }()
+		cmd.Path, cmd.Args, cmd.Env, cmd.Dir = "/proc/self/exe", []string{launcher.Name}, []string{"GOMAXPROCS=1"}, "/"
+		cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{source, theirs}, attributes(plan)
+		err = start(cmd)
+	}
+	_, _, _ = ours.Close(), theirs.Close(), source.Close()
+	if err != nil {
+		return end, errors.Join(err, sink.Close())
+	}
+	defer context.AfterFunc(ctx, func() { _, _ = reports.Close(), sink.Close() })()
+	if err := errors.Join(json.NewEncoder(sink).Encode(plan), sink.Close()); err != nil {
+		return end, err
+	}
+	for {
+		switch said, file, err := receive(reports.(*net.UnixConn)); { //nolint:forcetypeassert // It is such a socket.
+		case err != nil:
+			return end, err
+		case said == launcher.SaysFilter:
+			servers.Go(func() { (&supervisor{plan: plan, limitsSockets: rules.limitsSockets()}).serve(serving, file) })
+		case said == launcher.SaysProxy:
+			servers.Go(func() { serveProxy(serving, file, rules.Network) })
+		default:
+			return end, nil
+		}
+	}
+}
+
+func (r Rules) limitsSockets() bool { return r.narrowed() || len(r.Network) > 0 || r.User != "" }
+
+func receive(reports *net.UnixConn) (said byte, file *os.File, err error) {
+	text, rights := make([]byte, 4<<10), make([]byte, unix.CmsgSpace(4))
+	n, rightsSize, _, _, err := reports.ReadMsgUnix(text, rights)
+	switch {
+	case n <= 0:
+		return 0, nil, fmt.Errorf("the sandbox's launcher has ended: %w", cmp.Or(err, io.EOF))
+	case text[0] == launcher.SaysFailed:
+		return 0, nil, errors.New(string(text[1:n]))
+	case text[0] == launcher.SaysStarted:
+		return text[0], nil, nil
+	}
+	messages, err := unix.ParseSocketControlMessage(rights[:rightsSize])
+	if err != nil || len(messages) != 1 {
+		return 0, nil, cmp.Or(err, error(unix.EMFILE))
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	if err != nil {
+		return 0, nil, err
+	}
+	_ = unix.SetNonblock(fds[0], true)                        // It is open, so that cannot fail.
+	return text[0], os.NewFile(uintptr(fds[0]), "child"), nil //nolint:gosec // A descriptor.
+}
