@@ -83,7 +83,7 @@ func TestChildrenAreConfinedByDefault(t *testing.T) {
 			caddy.WriteFile("keys.json", `{"mcpServers": {"a": {"command": "a", "disabled": true, "env": {"API_KEY": "written-into-the-file"}}}}`)
 			site := mcptest.FreePort()
 			with := func(sandbox string) string {
-				return config(caddy, one.line(sandbox), other.line("env API_KEY {file."+in("key")+"}"), "record records", "servers_from project/mcp.json keys.json") +
+				return config(caddy, one.line(sandbox, "spare off"), other.line("env API_KEY {file."+in("key")+"}"), "record records", "servers_from project/mcp.json keys.json") +
 					fmt.Sprintf(":%d {\nbind 127.0.0.1\n}\n", site)
 			}
 			adminSocket := filepath.Join(shortDir(t), "admin")
@@ -92,8 +92,9 @@ func TestChildrenAreConfinedByDefault(t *testing.T) {
 			} else {
 				caddy.Start(with(""))
 			}
+			// It starts first, since the ids after a child's own are those of its threads.
+			sibling := caddy.Client(mcptest.Sessions).Connect().Call("other_pid", nil).Says()
 			c := caddy.Client(mcptest.Sessions).Connect()
-			sibling := c.Call("other_pid", nil).Says()
 			forbidden := []string{
 				fmt.Sprint("tcp 127.0.0.1:", caddy.AdminPort), fmt.Sprint("tcp 0.0.0.0:", caddy.AdminPort), fmt.Sprint("tcp 127.0.0.1:", caddy.Port),
 				"read " + in("caddy/mcp_gateway/default/secret"), "write " + in("caddy/planted"), "read " + in("caddy/autosave.json"),

@@ -260,7 +260,7 @@ func (x *exchange) listTasks(ctx context.Context, m *wire.Message) (*wire.Messag
 			continue
 		}
 		pages, err := catalog.ReadPages(ctx, func(ctx context.Context, request *wire.Message) (*wire.Message, error) {
-			response, err := p.Call(ctx, &upstream.Call{Interrupt: x.flight.Interrupt,
+			response, err := p.Call(ctx, &upstream.Call{Caller: x.Caller, Interrupt: x.flight.Interrupt,
 				Call: backends.Call{Message: request, Listener: &relay{d, x, ctx}}})
 			if err != nil {
 				return nil, err

@@ -98,8 +98,13 @@ func isOwnSocket(abstract string, file os.FileInfo) bool {
 
 var errAdmin = errors.New("that is Caddy's own admin endpoint")
 
-// RefuseAdmin is a dialer's Control.
-func RefuseAdmin(_, dialled string, _ syscall.RawConn) error { return refuse(dialled, false) }
+// RefuseAdmin is a dialer's Control. A process in which Caddy has loaded no gateway has nothing to guard.
+func RefuseAdmin(_, dialled string, _ syscall.RawConn) error {
+	if len(private.Paths()) == 0 {
+		return nil
+	}
+	return refuse(dialled, false)
+}
 
 func refuse(dialled string, forChild bool) error {
 	if to, err := netip.ParseAddrPort(dialled); err != nil || isClosed(to, forChild) {
