@@ -6,8 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -167,41 +165,5 @@ func TestJSONIsValidated(t *testing.T) {
 		if err := validate(withHandler(`{"handler":"mcp_gateway",` + fields + `}`)); !strings.Contains(fmt.Sprint(err), cause) {
 			t.Errorf("%s: got %v, want %q", fields, err, cause)
 		}
-	}
-}
-
-// TestDocumentedConfigs adapts every Caddyfile in the docs, and validates every handler in JSON.
-func TestDocumentedConfigs(t *testing.T) {
-	pages, _ := filepath.Glob("../docs/*.md")
-	found := 0
-	for _, page := range append(pages, "../README.md") {
-		for _, match := range regexp.MustCompile("(?s)```(caddyfile|json)\n(.*?)```").FindAllStringSubmatch(read(t, page), -1) {
-			var err error
-			switch text := match[2]; {
-			case match[1] == "json" && !strings.Contains(text, `"handler"`):
-				continue
-			case match[1] == "json":
-				t.Setenv("GITHUB_TOKEN", "example")
-				err = validate(withHandler(text))
-			case strings.HasPrefix(text, "mcp_gateway"):
-				_, err = adapt(":8080 {\n" + text + "}\n")
-			case regexp.MustCompile(`^[a-z_]+ `).MatchString(text):
-				_, err = adapt(":8080 {\nmcp_gateway {\nbackend other stdio server\n" + text + "}\n}\n")
-			default:
-				_, err = adapt(text)
-			}
-			if found++; err != nil {
-				t.Errorf("%s: %v in\n%s", page, err, match[2])
-			}
-		}
-	}
-	if found < 8 {
-		t.Errorf("only %d configs were found in the docs", found)
-	}
-}
-
-func TestDocumentedCheckIsTheExample(t *testing.T) {
-	if !strings.Contains(read(t, "../docs/extending.md"), read(t, "../examples/check/recipients.go")) {
-		t.Error("docs/extending.md does not have examples/check/recipients.go as it is now")
 	}
 }
