@@ -20,6 +20,7 @@ var layers = [][]string{
 		"audit/record", "auth/inbound", "auth/outbound", "auth/server", "backends/remote", "backends/stdio", "checks/approval", "checks/budget", "checks/guardrails",
 		"checks/overrides", "checks/policy", "checks/redact", "checks/rugpull", "checks/serverrequests", "checks/validate", "checks/webhook",
 	},
+	{"internal/console"},
 	{"mcphandler", "internal/admin"},
 	{"caddyfile", "internal/cli"},
 }

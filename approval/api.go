@@ -13,11 +13,15 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
-const maxDecisionBody = 4 << 10
+// MaxComment bounds what a reviewer says with a decision.
+const MaxComment = 4 << 10
 
 // API is the REST API of some desks, for one reviewer.
-type API struct {
-	Desks []*Desk
+type API []Seat
+
+// Seat is a reviewer at a desk.
+type Seat struct {
+	*Desk
 	// ReviewerOf returns who they are to a backend, or nil if they do not review its calls.
 	ReviewerOf func(backend string) *Reviewer
 }
@@ -41,13 +45,13 @@ func (a API) Serve(w http.ResponseWriter, r *http.Request, path string) {
 
 func (a API) list(w http.ResponseWriter) {
 	all := []Request{}
-	for _, desk := range a.Desks {
+	for _, desk := range a {
 		pending, err := desk.Pending()
 		if err != nil {
 			Fail(w, http.StatusServiceUnavailable, err)
 			return
 		}
-		all = append(all, slices.DeleteFunc(pending, func(r Request) bool { return a.ReviewerOf(r.Backend) == nil })...)
+		all = append(all, slices.DeleteFunc(pending, func(r Request) bool { return desk.ReviewerOf(r.Backend) == nil })...)
 	}
 	Respond(w, http.StatusOK, all)
 }
@@ -56,28 +60,37 @@ func (a API) decide(w http.ResponseWriter, r *http.Request, id string, decision 
 	var body struct {
 		Comment string `json:"comment"`
 	}
-	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxDecisionBody))
+	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, MaxComment))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&body); err != nil && !errors.Is(err, io.EOF) {
-		Fail(w, http.StatusBadRequest, fmt.Errorf(`the body must be empty, or {"comment": "..."} in at most %d bytes: %w`, maxDecisionBody, err))
+		Fail(w, http.StatusBadRequest, fmt.Errorf(`the body must be empty, or {"comment": "..."} in at most %d bytes: %w`, MaxComment, err))
 		return
 	}
-	for _, desk := range a.Desks {
-		switch request, err := desk.Decide(id, decision, body.Comment, a.ReviewerOf); {
+	for _, desk := range a {
+		switch request, err := desk.Decide(id, decision, body.Comment, desk.ReviewerOf); {
 		case errors.Is(err, ErrUnknown):
 			continue
-		case errors.Is(err, ErrDecided):
-			Fail(w, http.StatusConflict, err)
-		case errors.Is(err, ErrOwnCall):
-			Fail(w, http.StatusForbidden, err)
 		case err != nil:
-			Fail(w, http.StatusServiceUnavailable, err)
+			Fail(w, StatusOf(err), err)
 		default:
 			Respond(w, http.StatusOK, request)
 		}
 		return
 	}
 	Fail(w, http.StatusNotFound, ErrUnknown)
+}
+
+// StatusOf returns the HTTP status for an error of [Desk.Decide].
+func StatusOf(err error) int {
+	switch {
+	case errors.Is(err, ErrUnknown):
+		return http.StatusNotFound
+	case errors.Is(err, ErrDecided):
+		return http.StatusConflict
+	case errors.Is(err, ErrOwnCall):
+		return http.StatusForbidden
+	}
+	return http.StatusServiceUnavailable
 }
 
 // Fail answers a reviewer with an error, in the form of Caddy's admin API.

@@ -28,6 +28,7 @@ const (
 	Budget            Kind = "budget"
 	Redaction         Kind = "redaction"
 	Login             Kind = "login"
+	Logout            Kind = "logout"
 	Error             Kind = "error"
 )
 
@@ -80,7 +81,7 @@ type Event struct {
 	Reason    string
 	Outcome   Outcome
 	Duration  time.Duration
-	// ID is that of an approval or a change, and Reviewer who decided on it.
+	// ID is that of an approval or a change, and Reviewer the person who has acted.
 	ID, Reviewer string
 	// Body is a call's arguments or a response's content, redacted. Only a [BodySink] makes the gateway fill it in.
 	Body wire.Value

@@ -92,7 +92,8 @@ type ServingSource interface {
 	// Metadata returns the server's description (RFC 8414).
 	Metadata() any
 	// Visitor returns the id of the caller who has just logged in with this browser, if any has.
-	Visitor(r *http.Request) string
+	// The caller is nil if a reload has come between.
+	Visitor(r *http.Request) (id string, caller *Caller)
 	// Greet has the browser's user log in, and then come back to an address of the gateway's.
 	Greet(w http.ResponseWriter, r *http.Request, back string)
 }

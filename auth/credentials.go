@@ -33,6 +33,19 @@ type LoginCredentials interface {
 	Link(ctx context.Context, caller *Caller, needed *LoginError) (string, error)
 	// ServeLogin answers <path>/oauth/backends/<name>/<endpoint>.
 	ServeLogin(w http.ResponseWriter, r *http.Request, endpoint string)
+	// GrantFor describes the grant that serves a caller.
+	GrantFor(ctx context.Context, caller *Caller) (Grant, error)
+	// Forget deletes that grant, and reports whether there was one.
+	Forget(ctx context.Context, callerID string) (had bool, err error)
+}
+
+// Grant is what may be shown of a login at a backend.
+type Grant struct {
+	// Made is zero if there is none that works.
+	Made   time.Time
+	Scopes []string
+	// Shared is set if it serves every caller, and Changeable if this one may make or end it.
+	Shared, Changeable bool
 }
 
 // Binding is the backend that credentials are for.

@@ -17,9 +17,9 @@ func (v *visit) serveApprovals(path string) {
 	case !slices.ContainsFunc(all, (*approval.Terms).Open):
 		approval.Fail(v.w, http.StatusForbidden, errors.New("this API is closed, since the config names no reviewers"))
 	case slices.ContainsFunc(all, func(terms *approval.Terms) bool { return terms.Admit(token, v.caller) != nil }):
-		approval.API{Desks: []*approval.Desk{v.gateway.Desk()}, ReviewerOf: func(backend string) *approval.Reviewer {
+		approval.API{{Desk: v.gateway.Desk(), ReviewerOf: func(backend string) *approval.Reviewer {
 			return v.gateway.Terms(backend).Admit(token, v.caller)
-		}}.Serve(v.w, v.r, path)
+		}}}.Serve(v.w, v.r, path)
 	default:
 		status, err := http.StatusForbidden, errors.New("only a reviewer may use the approvals API")
 		if v.gateway.Reject(v.caller, err.Error()); v.caller == nil || v.caller.Ambient {

@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/console"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/runtime"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/upstream"
@@ -30,6 +31,7 @@ type front struct {
 	site       auth.Site
 	sources    []auth.Source
 	resource   resource
+	console    *console.Console
 	maxMessage int
 	// logins has the credentials that have pages, by backend. passed has the backends that clients bring tokens for, by header.
 	logins map[string]auth.LoginCredentials
@@ -53,6 +55,10 @@ func (f *front) Serve(live *runtime.Live, w http.ResponseWriter, r *http.Request
 		passed = f.takePassed(r)
 	}
 	if endpoint, ok := strings.CutPrefix(path, oauthPath); ok && ours && f.serveOAuth(live.Writer(w, r), r, endpoint) {
+		return nil
+	}
+	if page, ok := strings.CutPrefix(path+"/", console.Path+"/"); ok && ours {
+		f.console.Serve(live.Gateway, live.Writer(w, r), r, page)
 		return nil
 	}
 	forReviewers := path == approvalsPath || strings.HasPrefix(path, approvalsPath+"/")

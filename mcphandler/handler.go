@@ -26,7 +26,7 @@ type Handler struct {
 	// long as some config has a gateway of this name. Default: "default".
 	Name string `json:"name,omitempty"`
 
-	// The endpoint's path. Health is at <path>/healthz, and held calls at <path>/approvals/. Default: /mcp.
+	// The endpoint's path. Health is at <path>/healthz, held calls at <path>/approvals/, and the console at <path>/console/. Default: /mcp.
 	Path string `json:"path,omitempty"`
 
 	// The URL at which clients reach the endpoint. Browser pages of its origin may call it.

@@ -22,6 +22,7 @@ import (
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/auth/inbound" // The default source.
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/console"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/runtime"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/secrets"
@@ -186,6 +187,9 @@ func (h *Handler) front(ctx caddy.Context, config *gateway.Config) (*front, erro
 		}
 	}
 	f.resource, err = newResource(h.PublicURL, f.sources, config.Pool.Logger)
+	f.console = &console.Console{Root: path + console.Path + "/", Sources: f.sources, Server: f.resource.server}
+	server, _ := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
+	config.Endpoint = func() string { return h.endpointURL(server, path) }
 	return f, err
 }
 

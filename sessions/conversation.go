@@ -3,6 +3,7 @@
 package sessions
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -29,10 +30,12 @@ type Conversation struct {
 	// Streams are the ways to a client of the session revisions.
 	Streams Streams
 
+	started time.Time
+
 	mu sync.Mutex
 	// holds counts the requests and streams that keep the conversation from being idle.
 	holds     int
-	idleSince time.Time
+	released  time.Time
 	keepUntil time.Time
 	ended     error
 
@@ -44,7 +47,7 @@ type Conversation struct {
 
 // New returns a conversation that is held once, so that it cannot expire before its first request.
 func New(caller *auth.Caller) *Conversation {
-	return &Conversation{ID: strings.ToLower(rand.Text()[:16]), Caller: caller, holds: 1}
+	return &Conversation{ID: strings.ToLower(rand.Text()[:16]), Caller: caller, started: time.Now(), holds: 1}
 }
 
 // Hold keeps the conversation from being idle until [Conversation.Release]. It fails if that has ended.
@@ -61,9 +64,24 @@ func (c *Conversation) Hold() bool {
 func (c *Conversation) Release() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.holds--; c.holds == 0 {
-		c.idleSince = time.Now()
-	}
+	c.holds--
+	c.released = time.Now()
+}
+
+// Use is how much a conversation has been used.
+type Use struct {
+	Started time.Time `json:"started"`
+	// Active is when its last request or stream ended.
+	Active   time.Time `json:"active"`
+	Requests int64     `json:"requests"`
+	InFlight int       `json:"in_flight"`
+}
+
+// Use returns the conversation's.
+func (c *Conversation) Use() Use {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return Use{c.started, cmp.Or(c.released, c.started), c.lastFlight, len(c.flights)}
 }
 
 // KeepUntil keeps the conversation from being idle before the given time, as a running task needs.
@@ -77,7 +95,7 @@ func (c *Conversation) KeepUntil(until time.Time) {
 func (c *Conversation) idle(now time.Time) (since time.Time, ok bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.idleSince, c.holds == 0 && !now.Before(c.keepUntil)
+	return c.released, c.holds == 0 && !now.Before(c.keepUntil)
 }
 
 // Ended returns why the conversation ended, or nil.

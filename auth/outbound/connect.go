@@ -83,7 +83,8 @@ func (o *OAuth) greeterOf(callerID string) auth.ServingSource {
 // visitor returns who is in the browser, as far as the source of the link's caller can tell.
 func (o *OAuth) visitor(r *http.Request, callerID string) string {
 	if greeter := o.greeterOf(callerID); greeter != nil {
-		return greeter.Visitor(r)
+		id, _ := greeter.Visitor(r)
+		return id
 	}
 	if token := strings.TrimSpace(r.PostFormValue("token")); token != "" {
 		r = r.Clone(r.Context())

@@ -174,3 +174,27 @@ func (o *OAuth) stepUp(ctx context.Context, owner string, rebuff *auth.Rebuff) (
 func covers(scopes, wanted []string) bool {
 	return !slices.ContainsFunc(wanted, func(scope string) bool { return !slices.Contains(scopes, scope) })
 }
+
+// GrantFor implements [auth.LoginCredentials].
+func (o *OAuth) GrantFor(ctx context.Context, caller *auth.Caller) (auth.Grant, error) {
+	shown := auth.Grant{Shared: o.Shared, Changeable: o.mayGrant(caller) == nil}
+	g, err := o.grantOf(ctx, o.ownerOf(caller.ID))
+	if g != nil && (g.Refresh != "" || g.Access.Usable(nil)) {
+		shown.Made, shown.Scopes = g.Made, g.Scopes
+	}
+	return shown, err
+}
+
+// Forget implements [auth.LoginCredentials].
+func (o *OAuth) Forget(ctx context.Context, callerID string) (had bool, err error) {
+	owner := o.ownerOf(callerID)
+	defer o.keeper.forget(owner)
+	err = o.exclusively(ctx, owner, func() error {
+		g, err := o.grantOf(ctx, owner)
+		if had = g != nil; !had {
+			return err
+		}
+		return o.storageFailure(o.binding.Store().Delete(ctx, grants, o.recordName(owner)))
+	})
+	return had, err
+}

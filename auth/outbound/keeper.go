@@ -2,6 +2,8 @@ package outbound
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
@@ -16,11 +18,21 @@ const maxKept = 10_000
 type keeper struct {
 	tokens  *lru.Cache[string, auth.Token]
 	flights singleflight.Group
+	// forgetting is held to keep a token, unless forgotten has moved on since it was asked for.
+	forgetting sync.Mutex
+	forgotten  atomic.Int64
 }
 
 func newKeeper() *keeper {
 	tokens, _ := lru.New[string, auth.Token](maxKept) // Only a size below one fails.
 	return &keeper{tokens: tokens}
+}
+
+func (k *keeper) forget(key string) {
+	k.forgetting.Lock()
+	defer k.forgetting.Unlock()
+	k.forgotten.Add(1)
+	k.tokens.Remove(key)
 }
 
 // kept also returns the lack of a token, until a backend asks for one.
@@ -47,8 +59,11 @@ func (k *keeper) token(ctx context.Context, key string, rebuff *auth.Rebuff, obt
 		// A refresh that has begun must be saved, even if the call that began it has gone.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*provider.Timeout)
 		defer cancel()
+		before := k.forgotten.Load()
 		token, err := obtain(ctx)
-		if err == nil {
+		k.forgetting.Lock()
+		defer k.forgetting.Unlock()
+		if err == nil && before == k.forgotten.Load() {
 			k.tokens.Add(key, token)
 		}
 		return token, err

@@ -14,6 +14,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
@@ -56,6 +57,7 @@ type Server struct {
 	documents        provider.Guarded
 	lookups          *provider.Limiter
 	pruning, warning rate.Sometimes
+	visitors         *lru.Cache[string, *auth.Caller]
 }
 
 // CaddyModule returns the Caddy module information.
@@ -70,6 +72,7 @@ func (s *Server) Provision(ctx caddy.Context) error {
 	}
 	s.logger, s.pruning.Interval, s.warning.Interval = ctx.Logger(), day, day
 	s.tokens, s.documents, s.lookups = bearer.NewSource(s.logger, "", s.verifyAccessToken), provider.NewGuarded(s.ClientHosts), provider.NewLimiter()
+	s.visitors, _ = lru.New[string, *auth.Caller](maxVisitors) // Only a size below one fails.
 	return s.Upstream.provision()
 }
 

@@ -129,10 +129,7 @@ func (b *Budget) spend(m *checks.Message) checks.Verdict {
 	if b.MaxCalls == 0 {
 		return b.spendRates(m)
 	}
-	counter := "max_calls"
-	if b.ownMaxCalls {
-		counter += " " + m.Target.Backend
-	}
+	counter := b.counter(m)
 	if !m.Conversation.Count(counter, 1, b.MaxCalls) {
 		return exhausted(m, fmt.Sprint("max_calls ", b.MaxCalls),
 			fmt.Sprintf("this conversation has used its budget of %d tool calls; stop calling tools, and tell the user", b.MaxCalls))
@@ -144,9 +141,28 @@ func (b *Budget) spend(m *checks.Message) checks.Verdict {
 	return verdict
 }
 
-func (b *Budget) spendRates(m *checks.Message) checks.Verdict {
-	var rates []Rate
-	var limits []store.Limit
+func (b *Budget) counter(m *checks.Message) string {
+	if b.ownMaxCalls {
+		return "max_calls " + m.Target.Backend
+	}
+	return "max_calls"
+}
+
+// Preview implements [checks.Previewer].
+func (b *Budget) Preview(m *checks.Message) (verdict checks.Verdict, known bool) {
+	if b.MaxCalls > 0 && !m.Conversation.Count(b.counter(m), 0, b.MaxCalls-1) {
+		return checks.Deny(fmt.Sprint("max_calls ", b.MaxCalls), "the conversation has used it up"), true
+	}
+	rates, limits := b.ratesFor(m)
+	for i, limit := range limits {
+		if spent, err := m.Host.State().Spent(time.Now(), limit); err != nil || spent >= limit.Most {
+			return checks.Deny(rates[i].String(), "the caller has used it up for now"), err == nil
+		}
+	}
+	return checks.Allow(), true
+}
+
+func (b *Budget) ratesFor(m *checks.Message) (rates []Rate, limits []store.Limit) {
 	for i, rate := range b.Rates {
 		if b.patterns[i].Matches(m.Target) {
 			rates = append(rates, rate)
@@ -155,6 +171,11 @@ func (b *Budget) spendRates(m *checks.Message) checks.Verdict {
 			})
 		}
 	}
+	return rates, limits
+}
+
+func (b *Budget) spendRates(m *checks.Message) checks.Verdict {
+	rates, limits := b.ratesFor(m)
 	if limits == nil {
 		return checks.Allow()
 	}

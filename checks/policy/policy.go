@@ -126,7 +126,9 @@ func (p *Policy) CheckDefinition(listing *checks.Listing) checks.Verdict {
 	if pattern, denied := checks.FirstMatch(l.deny, &listing.Target); denied {
 		return refuse(&listing.Target, "deny"+l.suffix+" "+pattern.String())
 	}
-	if _, allowed := checks.FirstMatch(l.allow, &listing.Target); governed && !l.allowsAll && !allowed {
+	if pattern, allowed := checks.FirstMatch(l.allow, &listing.Target); allowed {
+		return checks.Verdict{Action: checks.Allowed, Rule: "allow" + l.suffix + " " + pattern.String()}
+	} else if governed && !l.allowsAll {
 		return refuse(&listing.Target, "allow"+l.suffix)
 	}
 	return checks.Allow()

@@ -112,6 +112,11 @@ func (w *Webhook) CheckMessage(ctx context.Context, m *checks.Message) checks.Ve
 	return checks.Allow()
 }
 
+// Preview implements [checks.Previewer]. The service would take a question for a real call.
+func (w *Webhook) Preview(*checks.Message) (verdict checks.Verdict, known bool) {
+	return checks.Allow(), !w.inspects(calls)
+}
+
 // ask sends content under key, and takes a rewrite of it from the same key of the answer.
 func (w *Webhook) ask(ctx context.Context, m *checks.Message, subject, key string, content wire.Value, rewritten func(wire.Object) wire.Object) checks.Verdict {
 	answer, err := w.exchange(ctx, m.Host, question(m, subject).With(key, content).Value())
@@ -176,5 +181,5 @@ func (w *Webhook) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 var (
 	_ caddy.Provisioner     = (*Webhook)(nil)
 	_ caddyfile.Unmarshaler = (*Webhook)(nil)
-	_ checks.MessageCheck   = (*Webhook)(nil)
+	_ checks.Previewer      = (*Webhook)(nil)
 )

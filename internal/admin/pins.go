@@ -9,45 +9,51 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/caddymcpgateway/caddy-mcp-gateway/approval"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks/rugpull"
-	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/runtime"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 )
 
-// servePins lists the changed definitions, or decides on those whose ids the path has, separated by commas.
-func servePins(w http.ResponseWriter, r *http.Request, path string) error {
-	list, verb, _ := strings.Cut(path, "/")
-	decision, isDecision := map[string]audit.Outcome{"accept": audit.Approved, "reject": audit.Rejected}[verb]
-	if path != "" && !isDecision {
-		return caddy.APIError{HTTPStatus: http.StatusNotFound, Err: errors.New("use GET pins, or POST pins/{id}/accept or pins/{id}/reject")}
-	}
-	if err := needs(map[bool]string{true: http.MethodPost, false: http.MethodGet}[isDecision], r); err != nil {
-		return err
-	}
-	changes, pinsOf := []rugpull.Change{}, map[string]*rugpull.Pins{}
-	for _, g := range runtime.Gateways() {
-		pinsOf[g.Name()] = rugpull.PinsOf(g)
-		found, err := pinsOf[g.Name()].Changes(r.Context())
+func listChanges(r request) (any, error) { return r.changes() }
+
+func (r request) changes() ([]rugpull.Change, error) {
+	changes := []rugpull.Change{}
+	for _, g := range r.gateways {
+		found, err := rugpull.PinsOf(g).Changes(r.Context())
 		if err != nil {
-			return caddy.APIError{HTTPStatus: http.StatusServiceUnavailable, Err: err}
+			return nil, caddy.APIError{HTTPStatus: http.StatusServiceUnavailable, Err: err}
 		}
-		changes = append(changes, found...)
+		changes = append(changes, slices.DeleteFunc(found, func(c rugpull.Change) bool { return r.reviewerOf(g, c.Backend) == nil })...)
 	}
-	if isDecision {
-		ids := strings.Split(list, ",")
-		for _, id := range ids {
-			if !slices.ContainsFunc(changes, func(c rugpull.Change) bool { return c.ID == id }) {
-				return caddy.APIError{HTTPStatus: http.StatusNotFound, Err: fmt.Errorf("there is no change %q, so nothing was decided", id)}
-			}
-		}
-		changes = slices.DeleteFunc(changes, func(c rugpull.Change) bool { return !slices.Contains(ids, c.ID) })
-		for i := range changes {
-			if err := pinsOf[changes[i].Gateway].Decide(r.Context(), &changes[i], decision, reviewerName); err != nil {
-				return caddy.APIError{HTTPStatus: http.StatusServiceUnavailable, Err: err}
-			}
+	return changes, r.checkToken()
+}
+
+// decideChanges takes ids that are separated by commas.
+func decideChanges(r request) (any, error) {
+	decision, ok := map[string]audit.Outcome{"accept": audit.Approved, "reject": audit.Rejected}[r.PathValue("verb")]
+	if !ok {
+		return nil, fmt.Errorf("%w such verb; use accept or reject", gateway.ErrNotFound)
+	}
+	changes, err := r.changes()
+	if err != nil {
+		return nil, err
+	}
+	ids := strings.Split(r.PathValue("ids"), ",")
+	for _, id := range ids {
+		if !slices.ContainsFunc(changes, func(c rugpull.Change) bool { return c.ID == id }) {
+			return nil, fmt.Errorf("%w change %q, so nothing was decided", gateway.ErrNotFound, id)
 		}
 	}
-	approval.Respond(w, http.StatusOK, changes)
-	return nil
+	changes = slices.DeleteFunc(changes, func(c rugpull.Change) bool { return !slices.Contains(ids, c.ID) })
+	for i, change := range changes {
+		g := r.gateways[slices.IndexFunc(r.gateways, func(g *gateway.Gateway) bool { return g.Name() == change.Gateway })]
+		reviewer := r.reviewerOf(g, change.Backend)
+		if reviewer == nil { // A reload has come between.
+			return nil, errors.New("the reviewers have changed; try again")
+		}
+		if err := rugpull.PinsOf(g).Decide(r.Context(), &changes[i], decision, reviewer.Name); err != nil {
+			return nil, caddy.APIError{HTTPStatus: http.StatusServiceUnavailable, Err: err}
+		}
+	}
+	return changes, nil
 }

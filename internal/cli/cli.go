@@ -10,9 +10,10 @@ func init() {
 	caddycmd.RegisterCommand(caddycmd.Command{
 		Name:  "mcp",
 		Usage: "<command>",
-		Short: "Runs an MCP gateway without a Caddyfile",
+		Short: "Runs, checks and operates MCP gateways",
 		CobraFunc: func(cmd *cobra.Command) {
-			cmd.AddCommand(serveCommand(), connectCommand())
+			cmd.AddCommand(serveCommand(), connectCommand(), checkCommand(), toolsCommand(), callCommand(), replayCommand(),
+				statusCommand(), sessionsCommand(), restartCommand(), approvalsCommand(), pinsCommand(), loginCommand(), logoutCommand(), explainCommand(), consoleCommand())
 		},
 	})
 }

@@ -75,14 +75,22 @@ func connectCommand() *cobra.Command {
 	return cmd
 }
 
-func remoteBackend(address string, headers []string, login serverfile.OAuth) (*mcphandler.Backend, error) {
-	transport := serverfile.Transport{Type: "http", URL: address, Headers: map[string]string{}}
-	for _, header := range headers {
+func parseHeaders(written []string) (map[string]string, error) {
+	headers := map[string]string{}
+	for _, header := range written {
 		name, value, ok := strings.Cut(header, ":")
 		if !ok {
 			return nil, errors.New("--header takes a name, a colon and a value")
 		}
-		transport.Headers[http.CanonicalHeaderKey(strings.TrimSpace(name))] = strings.TrimSpace(value)
+		headers[http.CanonicalHeaderKey(strings.TrimSpace(name))] = strings.TrimSpace(value)
+	}
+	return headers, nil
+}
+
+func remoteBackend(address string, headers []string, login serverfile.OAuth) (_ *mcphandler.Backend, err error) {
+	transport := serverfile.Transport{Type: "http", URL: address}
+	if transport.Headers, err = parseHeaders(headers); err != nil {
+		return nil, err
 	}
 	parsed, err := post.ExpandURL(address)
 	if err != nil {

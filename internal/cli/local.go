@@ -74,7 +74,7 @@ func (l local) start(ctx context.Context) (*gateway.Gateway, error) {
 	l.handler.PublicURL = "http://" + address + "/mcp"
 	route := caddyhttp.Route{HandlersRaw: []json.RawMessage{caddyconfig.JSONModuleObject(l.handler, "handler", "mcp_gateway", nil)}}
 	if l.loginsOnly {
-		route.MatcherSetsRaw = []caddy.ModuleMap{{"path": caddyconfig.JSON(caddyhttp.MatchPath{"/mcp/oauth/*"}, nil)}}
+		route.MatcherSetsRaw = []caddy.ModuleMap{{"path": caddyconfig.JSON(caddyhttp.MatchPath{"/mcp/oauth/*", "/mcp/console/*"}, nil)}}
 	}
 	notFound := caddyhttp.Route{HandlersRaw: []json.RawMessage{json.RawMessage(`{"handler":"static_response","status_code":404}`)}}
 	server := &caddyhttp.Server{Listen: []string{address}, Routes: caddyhttp.RouteList{route, notFound}, Protocols: []string{"h1"}, AutoHTTPS: &caddyhttp.AutoHTTPSConfig{Disabled: true}}

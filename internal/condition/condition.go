@@ -124,7 +124,11 @@ func (c *Condition) Holds(ctx context.Context, m *checks.Message) (bool, error) 
 	if m.Counted && c.asked != nil {
 		return false, nil
 	}
-	return c.evaluate(ctx, &facts{condition: c, caller: m.Caller, target: m.Target, message: m})
+	holds, err := c.evaluate(ctx, &facts{condition: c, caller: m.Caller, target: m.Target, message: m, blanks: m.Blanks})
+	if err == nil && m.Blanks != nil { // The rest of the expression has settled it.
+		m.Blanks.Needed = ""
+	}
+	return holds, err
 }
 
 // HoldsFor evaluates a [Condition.Standing] expression. The target is nil for one about a caller alone.

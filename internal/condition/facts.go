@@ -19,11 +19,15 @@ type facts struct {
 	caller    *auth.Caller
 	target    *checks.Target
 	message   *checks.Message
+	blanks    *checks.Blanks
 }
 
 func (*facts) Parent() interpreter.Activation { return nil }
 
 func (f *facts) ResolveName(name string) (any, bool) {
+	if f.blanks != nil && f.blanks.Hides(factIn(name)) {
+		return types.NewErr("%s is not known", name), true
+	}
 	switch name {
 	case "caller.id":
 		return f.caller.ID, true
@@ -50,6 +54,18 @@ func (f *facts) ResolveName(name string) (any, bool) {
 		return f.hint(hint), true
 	}
 	return nil, false
+}
+
+func factIn(variable string) checks.Fact {
+	switch {
+	case variable == "args":
+		return checks.FactArguments
+	case variable == "caller.groups", variable == "caller.claims":
+		return checks.FactClaims
+	case strings.HasPrefix(variable, "annotations."):
+		return checks.FactAnnotations
+	}
+	return ""
 }
 
 func (f *facts) name(kind checks.Kind) string {

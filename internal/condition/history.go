@@ -68,7 +68,9 @@ func (f *facts) history() ref.Val {
 	answers := make([]ref.Val, len(f.condition.asked))
 	for i, recall := range f.condition.asked {
 		called, known := f.message.Conversation.HasCalled(recall.Pattern)
-		if recall.Within > 0 {
+		if recall.Within > 0 && f.blanks.Hides(checks.FactHistory) {
+			known = false
+		} else if recall.Within > 0 {
 			count, err := f.message.Host.State().Spent(time.Now(), recall.Limit(f.caller))
 			called, known = count > 0, err == nil
 		}

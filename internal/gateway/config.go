@@ -26,6 +26,8 @@ type Config struct {
 	Checks *checks.Chain
 	// Expose may be nil.
 	Expose *router.Expose
+	// Endpoint returns the URL that clients use, as far as the config tells it.
+	Endpoint func() string
 	// Warnings, if set, returns what is amiss in the files that the config comes from.
 	Warnings func() []string
 	// Sinks that can fail come first, so that the others do not tell of a call that is then refused.

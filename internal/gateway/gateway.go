@@ -26,6 +26,7 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/sensitive"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/telemetry"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/upstream"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/sessions"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
@@ -40,6 +41,7 @@ type Gateway struct {
 	conversations sessions.Table[*Conversation]
 	state         *store.State
 	desk          *approval.Desk
+	activity      telemetry.Activity
 	historyTurns  [64]sync.Mutex
 	// kept is what checks keep, under keys that are constants of theirs.
 	kept sync.Map

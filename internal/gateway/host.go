@@ -112,6 +112,7 @@ func (g *Gateway) record(event *audit.Event) (failure error) {
 			}
 		}
 	}
+	g.activity.Note(event)
 	return failure
 }
 

@@ -127,6 +127,12 @@ func (cache *viewCache) noteFindings(config *Config, view *catalog.View, complet
 	cache.warnings = warnings
 }
 
+func (cache *viewCache) latestView() *catalog.View {
+	cache.findingsMu.Lock()
+	defer cache.findingsMu.Unlock()
+	return cache.latest
+}
+
 // Withheld is something that a backend lists and a check refuses.
 type Withheld struct {
 	Backend string      `json:"backend"`

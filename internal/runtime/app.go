@@ -3,11 +3,15 @@ package runtime
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/certmagic"
 	"go.uber.org/zap"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
 )
 
@@ -79,6 +83,20 @@ func (a *App) Start() (err error) {
 		d.runtime.lull.awaitQuiet()
 	}
 	return nil
+}
+
+// Rehearse starts the gateways of a config that is only being looked at. They serve nobody, record
+// nothing and keep their state in a folder of their own, so a running Caddy loses nothing by it. Each must be closed.
+func (a *App) Rehearse(folder string) (gateways []*gateway.Gateway, err error) {
+	for _, name := range slices.Sorted(maps.Keys(a.declared)) {
+		config := a.declared[name].generation.Config
+		if config.Pool.Store, err = store.Open(a.ctx, &certmagic.FileStorage{Path: folder}, name, nil); err != nil {
+			return gateways, err
+		}
+		config.Sinks, config.StatePath = nil, config.Pool.Store.StatePath(folder)
+		gateways = append(gateways, gateway.New(name, config))
+	}
+	return gateways, nil
 }
 
 // Stop implements [caddy.App].

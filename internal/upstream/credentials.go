@@ -174,20 +174,19 @@ func (p *Pool) NoteLogin(login auth.Login) {
 	if b == nil || b.spec.Credentials == nil {
 		return
 	}
-	concerns := func(s *shelf) bool { return s.key.owner == login.Caller || !b.spec.Credentials.Personal() }
 	close(b.loginEnded)
 	b.loginEnded = make(chan struct{})
 	for _, s := range b.shelves {
-		if concerns(s) {
+		if s.servedBy(login.Caller) {
 			s.login = loginEnd{time.Now(), login.Failure != nil}
 		}
-		if concerns(s) && login.Failure == nil {
+		if s.servedBy(login.Caller) && login.Failure == nil {
 			s.startOverLocked()
 		}
 	}
 	for c := range b.connections {
 		switch {
-		case login.Failure != nil || !concerns(c.shelf):
+		case login.Failure != nil || !c.shelf.servedBy(login.Caller):
 		case !c.used:
 			c.retireLocked(errReconfigured)
 		case b.traits.Process:

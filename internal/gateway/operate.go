@@ -1,0 +1,133 @@
+package gateway
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/telemetry"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/sessions"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
+)
+
+// ErrNotFound is wrapped by the error for a name that an operator has given.
+var ErrNotFound = errors.New("there is no")
+
+func notFound(kind, name string) error {
+	return fmt.Errorf("%w %s %s", ErrNotFound, kind, wire.Excerpt(name))
+}
+
+// Endpoint returns the URL that clients use, as far as the config tells it.
+func (g *Gateway) Endpoint() string { return g.config.Load().Endpoint() }
+
+// Activity returns what the gateway has done lately.
+func (g *Gateway) Activity() *telemetry.Activity { return &g.activity }
+
+// Summary is a conversation, for an operator.
+type Summary struct {
+	ID       string        `json:"id"`
+	Gateway  string        `json:"gateway"`
+	Caller   string        `json:"caller"`
+	Revision wire.Revision `json:"revision"`
+	sessions.Use
+}
+
+// Conversations returns them all, the most recently active first.
+func (g *Gateway) Conversations() []Summary {
+	all := g.conversations.All()
+	summaries := make([]Summary, len(all))
+	for i, c := range all {
+		summaries[i] = Summary{c.ID, g.name, c.Caller.ID, c.revision, c.Use()}
+	}
+	slices.SortFunc(summaries, func(a, b Summary) int { return cmp.Or(b.Active.Compare(a.Active), cmp.Compare(a.ID, b.ID)) })
+	return summaries
+}
+
+func (g *Gateway) conversation(id string) (*Conversation, error) {
+	all := g.conversations.All()
+	if i := slices.IndexFunc(all, func(c *Conversation) bool { return c.ID == id }); i >= 0 {
+		return all[i], nil
+	}
+	return nil, notFound("conversation", id)
+}
+
+// End ends a conversation for an operator, with its calls and processes.
+func (g *Gateway) End(id, operator string) error {
+	c, err := g.conversation(id)
+	if err == nil {
+		const reason = "an operator ended it"
+		c.endWith(wire.Errorf(wire.CodeInterrupted, "the conversation has ended: %s", reason), &audit.Event{Kind: audit.ConversationEnd, Reason: reason, Reviewer: operator})
+	}
+	return err
+}
+
+// Restart ends a backend's connections once their calls have finished. The next call makes a new one at once.
+func (g *Gateway) Restart(backend string) error {
+	if !g.pool.Restart(backend) {
+		return notFound("backend", backend)
+	}
+	return nil
+}
+
+// CallerNamed returns a caller as their latest conversation knows them, or else by the id alone.
+func (g *Gateway) CallerNamed(id string) (*auth.Caller, error) {
+	var latest *Conversation
+	for _, c := range g.conversations.All() {
+		if c.Caller.ID == id && (latest == nil || c.Use().Active.After(latest.Use().Active)) {
+			latest = c
+		}
+	}
+	if latest != nil {
+		return new(*latest.latest.Load()), nil
+	}
+	source, name, ok := strings.Cut(id, ":")
+	if !ok || source == "" {
+		return nil, fmt.Errorf("a caller is written as source:name, such as static:ann, and not as %s", wire.Excerpt(id))
+	}
+	return auth.NewCaller(source, name), nil
+}
+
+// Tool is one that a backend lists.
+type Tool struct {
+	Backend, Name, ListedAs, Description string
+	ReadOnly                             bool
+	// Withheld is nil if clients can use it.
+	Withheld *checks.Finding
+}
+
+// Tools returns those that the backends listed last, and the backends that have not listed any yet. It starts nothing.
+func (g *Gateway) Tools() (tools []Tool, silent []string) {
+	config := g.config.Load()
+	known := g.pool.Known(config.Pool.Backends)
+	for i, b := range config.Backends {
+		if known[i].Catalog == nil {
+			silent = append(silent, b.Name)
+		}
+	}
+	if !config.perCaller { // Otherwise it takes a caller to judge them, and the latest one's view must do.
+		return toolsOf(g.view(config, known, nil, false).View), silent
+	}
+	return toolsOf(config.views.latestView()), silent
+}
+
+func toolsOf(view *catalog.View) (tools []Tool) {
+	if view == nil {
+		return nil
+	}
+	for route := range view.Routes() {
+		if t := &route.Target; t.Kind == checks.Tool {
+			tool := Tool{Backend: t.Backend, Name: t.Name, ListedAs: t.ListedAs, Description: t.Definition.Get("description").Text(), ReadOnly: route.Item.ReadOnly}
+			if route.Verdict.Action != checks.Allowed {
+				tool.Withheld = new(route.Verdict.Finding())
+			}
+			tools = append(tools, tool)
+		}
+	}
+	return tools
+}
