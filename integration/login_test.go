@@ -100,7 +100,7 @@ func authServer(caddy *mcptest.Caddy, issuer string, options ...string) string {
 
 // visitor is an OAuth client and its user's browser, which follows no redirect by itself.
 type visitor struct {
-	t                  *testing.T
+	t                  testing.TB
 	browser            *http.Client
 	base, id, verifier string
 }
@@ -164,7 +164,11 @@ func (v *visitor) answer(consent page, answer string, header ...string) page {
 	return v.request(http.MethodPost, v.base+"authorize", fmt.Sprintf("question=%s&answer=%s", question[1], answer), header...)
 }
 
-func (v *visitor) follow(p page) page { return v.request(http.MethodGet, p.Header.Get("Location"), "") }
+func (v *visitor) follow(p page) page {
+	address, err := p.Location()
+	must(v.t, err)
+	return v.request(http.MethodGet, address.String(), "")
+}
 
 // toCallback goes as far as the provider's redirect to the gateway.
 func (v *visitor) toCallback() page { return v.follow(v.answer(v.authorize(), "allow")) }

@@ -179,7 +179,7 @@ func (v *vault) admit(token, account string) {
 	v.change(func(s *vaultState) { s.tokens[token] = url.Values{"account": {account}} })
 }
 
-func newBrowser(t *testing.T, transport http.RoundTripper) *visitor {
+func newBrowser(t testing.TB, transport http.RoundTripper) *visitor {
 	t.Helper()
 	jar, err := cookiejar.New(nil)
 	must(t, err)

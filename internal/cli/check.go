@@ -104,5 +104,12 @@ func tryBackends(ctx context.Context, g *gateway.Gateway) (gateway.Status, error
 			b.State, b.Error = upstream.Failing, cmp.Or(b.Error, failure.Message)
 		}
 	}
+	if len(failures) > 0 && len(failures) < len(status.Backends) {
+		for _, warning := range g.Unmatched() {
+			if !slices.Contains(status.Warnings, warning) {
+				status.Warnings = append(status.Warnings, warning+" of the backends that have answered")
+			}
+		}
+	}
 	return status, cmp.Or(err, ctx.Err())
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -41,10 +42,13 @@ func adminCommand(cmd *cobra.Command, run func(p *printer, caddy *running, args 
 
 // find prefers what the user has said, then a "caddy mcp serve", then the Caddyfile at hand.
 func (c *running) find(ctx context.Context) (err error) {
+	if c.config == "" {
+		c.address = cmp.Or(c.address, os.Getenv("CADDY_ADMIN"))
+	}
 	if c.address != "" {
 		return nil
 	}
-	if c.config == "" && os.Getenv("CADDY_ADMIN") == "" {
+	if c.config == "" {
 		switch served := liveSockets(ctx); len(served) {
 		case 0:
 		case 1:

@@ -93,9 +93,24 @@ func (g *Gateway) view(config *Config, gathered []upstream.Gathered, caller *aut
 func (cache *viewCache) noteFindings(config *Config, view *catalog.View, complete bool) {
 	cache.findingsMu.Lock()
 	defer cache.findingsMu.Unlock()
-	if cache.latest = view; !complete {
-		return
+	if cache.latest = view; complete {
+		cache.noteUnmatchedLocked(config, view)
 	}
+}
+
+// Unmatched returns a warning for each pattern that matches nothing of what backends have listed so far.
+func (g *Gateway) Unmatched() []string {
+	config := g.config.Load()
+	cache := config.views
+	cache.findingsMu.Lock()
+	defer cache.findingsMu.Unlock()
+	if cache.latest != nil {
+		cache.noteUnmatchedLocked(config, cache.latest)
+	}
+	return cache.warnings
+}
+
+func (cache *viewCache) noteUnmatchedLocked(config *Config, view *catalog.View) {
 	byBackend := map[string][]*catalog.Route{}
 	for route := range view.Routes() {
 		byBackend[route.Target.Backend] = append(byBackend[route.Target.Backend], route)
