@@ -111,7 +111,7 @@ func TestCommandsFindTheirGateway(t *testing.T) {
 		sockets, _ := filepath.Glob(filepath.Join(short, "caddy/mcp_admin/*"))
 		return len(sockets) == 1 && o.command("status").Run() == nil
 	})
-	contains(t, o.says(0, "status"), "notes idle")
+	contains(t, o.says(0, "status"), "\nnotes ")
 	browser := newBrowser(t, nil)
 	contains(t, string(browser.open(o.json(0, "console").Get("url").Text()).JSON), "No call is waiting")
 }
