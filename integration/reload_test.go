@@ -81,6 +81,18 @@ func TestAdminAPIEdits(t *testing.T) {
 	equal(t, "the state", c.Call("count", nil).Says(), "2")
 }
 
+func TestAdminAPIAddsABackend(t *testing.T) {
+	t.Parallel()
+	caddy := gateway(t, stdio(t, "one").line(), stdio(t, "two").line())
+	c := caddy.Client(mcptest.Sessions).Connect()
+	stream := c.Listen()
+	added := object{"name": "docs", "transport": object{"type": "http", "url": strings.TrimPrefix(newBackend(t, "http", mcptest.Script{}).target, "http ")}}
+	status, answer := caddy.Admin(http.MethodPost, "/config/apps/http/servers/srv0/routes/0/handle/0/backends", "application/json", encoded(t, added))
+	equal(t, answer.String(), status, http.StatusOK)
+	stream.Await("notifications/tools/list_changed")
+	equal(t, "the new backend", c.Call("docs_count", nil).Says(), "1")
+}
+
 func TestRejectedConfigChangesNothing(t *testing.T) {
 	t.Parallel()
 	b := stdio(t, "one")

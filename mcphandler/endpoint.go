@@ -24,7 +24,7 @@ func (h *Handler) endpointURL(server *caddyhttp.Server, path string) string {
 	if len(server.TLSConnPolicies) > 0 {
 		scheme = "https://"
 	}
-	return scheme + net.JoinHostPort(cmp.Or(firstSite(server), address.Host, "localhost"), strconv.Itoa(int(address.StartPort))) + path //nolint:gosec // It is a port.
+	return scheme + net.JoinHostPort(cmp.Or(firstSite(server), address.Host, "localhost"), strconv.Itoa(int(address.StartPort))) + path
 }
 
 func firstSite(server *caddyhttp.Server) string {

@@ -139,7 +139,7 @@ type Status struct {
 	WebhookKey string `json:"webhook_public_key"`
 }
 
-func status(r request) (any, error) {
+func status(r request) (any, error) { //nolint:unparam // It is a route.
 	statuses := []Status{}
 	for _, g := range r.gateways {
 		statuses = append(statuses, Status{g.Status(), webhook.PublicKey(g)})

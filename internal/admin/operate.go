@@ -62,7 +62,7 @@ func (r request) question() (g *gateway.Gateway, q Question, caller *auth.Caller
 	return g, q, caller, nil
 }
 
-func listSessions(r request) (any, error) {
+func listSessions(r request) (any, error) { //nolint:unparam // It is a route.
 	all := []gateway.Summary{}
 	for _, g := range r.gateways {
 		all = append(all, g.Conversations()...)

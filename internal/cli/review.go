@@ -28,7 +28,7 @@ func (c *running) confirm(question string, show func(p *printer)) error {
 	if c.token != "" {
 		return nil
 	}
-	if !term.IsTerminal(int(os.Stdin.Fd())) { //nolint:gosec // A descriptor fits.
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		return exitNeedsPerson.because(errors.New("this is for a person to decide: run it at a terminal, or with the reviewer token in " + tokenVariable))
 	}
 	prompt := &printer{out: bufio.NewWriter(os.Stderr)}
