@@ -59,6 +59,9 @@ const (
 	Redeemed Outcome = "redeemed"
 )
 
+// Unapproved is the outcome of a denial whose call was held, and then not approved.
+const Unapproved Outcome = "unapproved"
+
 // Event is one thing that happened. Fields that do not apply are zero.
 type Event struct {
 	Kind    Kind

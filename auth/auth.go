@@ -94,6 +94,10 @@ type ServingSource interface {
 	// Visitor returns the id of the caller who has just logged in with this browser, if any has.
 	// The caller is nil if a reload has come between.
 	Visitor(r *http.Request) (id string, caller *Caller)
+	// Admits reports whether such a caller may still log in.
+	Admits(caller *Caller) bool
+	// Dismiss makes the browser a stranger again.
+	Dismiss(w http.ResponseWriter)
 	// Greet has the browser's user log in, and then come back to an address of the gateway's.
 	Greet(w http.ResponseWriter, r *http.Request, back string)
 }

@@ -15,14 +15,16 @@ type Previewer interface {
 	Preview(m *Message) (verdict Verdict, known bool)
 }
 
-// Fact is something about a call that a record may not have.
+// Fact is something about a call that a record or an operator may not tell.
 type Fact string
 
 // The facts.
 const (
 	FactArguments   Fact = "the arguments"
 	FactAnnotations Fact = "the tool's annotations"
-	FactClaims      Fact = "the caller's groups or claims"
+	FactClaims      Fact = "the caller's claims"
+	FactGroups      Fact = "the caller's groups"
+	FactName        Fact = "the caller's name"
 	FactHistory     Fact = "the caller's other conversations"
 )
 
@@ -129,7 +131,7 @@ func (c *Chain) explain(ctx context.Context, named Named, listing *Listing, m *M
 		return Finding{Check: named.Name, Ruling: RulingUnknown, Reason: "only a real call can tell"}
 	case m.Blanks != nil && m.Blanks.Needed != "":
 		defer func() { m.Blanks.Needed = "" }()
-		return Finding{Check: named.Name, Ruling: RulingUnknown, Rule: verdict.Rule, Reason: "the record lacks " + string(m.Blanks.Needed)}
+		return Finding{Check: named.Name, Ruling: RulingUnknown, Rule: verdict.Rule, Reason: "it depends on " + string(m.Blanks.Needed)}
 	}
 	return verdict.Finding()
 }

@@ -34,7 +34,7 @@ type Message struct {
 	// Counted marks a request that continues a call which has been through [PhaseAccounting],
 	// as the retry after input_required does. A replay of such a retry is a new call.
 	Counted bool
-	// Blanks is set for a call that is known only from a record.
+	// Blanks is set for a call that is not made, and not wholly known.
 	Blanks *Blanks
 
 	decoded map[string]any

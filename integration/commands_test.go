@@ -77,6 +77,7 @@ func TestStatusSessionsAndRestart(t *testing.T) {
 	contains(t, o.says(0, "restart", "one"), "restarted one")
 	toldStateLost(t, c.Call("pid", nil))
 	equal(t, "the same process", c.Call("pid", nil).Says() == pid, false)
+	contains(t, o.says(exitError, "stat"), "unknown command")
 	contains(t, o.says(exitError, "restart", "other"), `there is no backend "other"`)
 	contains(t, o.says(exitError, "status", "--gateway", "other"), `named "other"`)
 
@@ -118,8 +119,9 @@ func TestCommandsFindTheirGateway(t *testing.T) {
 
 func TestApprovingTakesAReviewer(t *testing.T) {
 	t.Parallel()
+	const key = "the-key-of-the-backend"
 	b := acting(t, "stdio", false)
-	caddy := gateway(t, b.line("catalog_ttl 1ms", "spare off"), block("approval", "require echo", "reviewer_token "+reviewerToken))
+	caddy := gateway(t, b.line("catalog_ttl 1ms", "spare off", "env API_KEY "+key), block("approval", "require echo", "reviewer_token "+reviewerToken))
 	agent, reviewer := operator{caddy: caddy}, operator{caddy, []string{"MCP_REVIEWER_TOKEN=" + reviewerToken}}
 	impostor := operator{caddy, []string{"MCP_REVIEWER_TOKEN=a-guess"}}
 	c := caddy.Client(mcptest.Sessions).Connect()
@@ -140,11 +142,14 @@ func TestApprovingTakesAReviewer(t *testing.T) {
 	fails(t, held.Response(), codeDenied, "not today")
 	c.End()
 
-	b.Tools[0] = json.RawMessage(encoded(t, object{"name": "act", "description": "New. " + hostile, "inputSchema": object{"type": "object"}}))
+	b.Tools[0] = json.RawMessage(encoded(t, object{"name": "act", "description": "New. " + key + hostile, "inputSchema": object{"type": "object"}}))
 	b.install(t)
 	caddy.Client(mcptest.Sessions).Connect()
 	id = agent.json(0, "pins").List()[0].Get("id").Text()
-	contains(t, agent.says(0, "pins", "diff", id), `- "description": "Acts."`, `+ "description": "New.`)
+	contains(t, agent.says(0, "pins", "diff", id), `- "description": "Acts."`, `+ "description": "New. [masked`)
+	browser := newBrowser(t, nil)
+	browser.open(agent.json(0, "console").Get("url").Text())
+	contains(t, string(browser.open(consoleOf(caddy)+"tools").JSON), "New. [masked")
 	agent.says(exitNeedsPerson, "pins", "accept", id)
 	impostor.says(exitError, "pins", "accept", id)
 	contains(t, agent.says(0, "pins", "reject", id), "rejected")
@@ -182,6 +187,8 @@ func TestExplain(t *testing.T) {
 	}
 	contains(t, o.says(exitNo, "explain", "one:echo", `{"text":"secret"}`), "policy deny deny_if tool == 'echo'", "approval allow")
 	contains(t, o.says(exitNo, "explain", "one_count", "--caller", "static:ann", "--group", "guests"), "deny (policy deny_if 'guests'", "approval hold")
+	contains(t, o.says(exitNeedsPerson, "explain", "one_pid", "--caller", "static:ann"), "policy unknown", "the caller's groups")
+	o.says(0, "explain", "one_pid", "--caller", "static:ann", "--group", "")
 	equal(t, "the rule", o.json(exitNeedsPerson, "explain", "one_count").Get("rule").Text(), "require count")
 	contains(t, o.says(exitNo, "explain", "one_big"), "policy deny allow")
 	contains(t, o.says(exitNeedsPerson, "explain", "hooked_pid"), "webhook unknown")
@@ -266,9 +273,9 @@ func TestReplay(t *testing.T) {
 		if bodies == "bodies on" {
 			contains(t, under(exitNo, byArguments...), "echo allow deny")
 		} else {
-			contains(t, under(exitNeedsPerson, byArguments...), "lacks the arguments", "Cannot be judged: 1.")
+			contains(t, under(exitNeedsPerson, byArguments...), "depends on the arguments", "Cannot be judged: 1.")
 		}
-		contains(t, under(exitNo, block("policy", "deny_if `!annotations.readOnlyHint`", "deny pid")), "lacks the tool's annotations", "Cannot be judged: 3.")
+		contains(t, under(exitNo, block("policy", "deny_if `!annotations.readOnlyHint`", "deny pid")), "depends on the tool's annotations", "Cannot be judged: 3.")
 		equal(t, "starts", b.starts(), starts)
 
 		content, err := os.ReadFile(files[0])
@@ -278,4 +285,31 @@ func TestReplay(t *testing.T) {
 		contains(t, o.says(exitNo, "replay", caddy.WriteFile("cut", first), "--head", head), "does not end in")
 		o.says(exitError, "replay", "Caddyfile")
 	}
+}
+
+func TestReplayAgreesWithTheConfigThatRecorded(t *testing.T) {
+	t.Parallel()
+	caddy := gateway(t, stdio(t, "one").line(), block("record records", "bodies"),
+		block("approval", "require_if `tool == 'echo' && args.n > 1`"), block("policy", "deny_if `tool == 'pid' && called('echo')`"))
+	c := caddy.Client(mcptest.Sessions).Connect()
+	rejected := startHeld(c, "echo", object{"n": 2})
+	decide(caddy, awaitPending(caddy, 1)[0], "reject")
+	rejected.Response()
+	fails(t, c.Call("echo", nil), codeDenied, "cannot be evaluated")
+	c.Call("pid", nil)
+	startHeld(c, "echo", object{"n": 3})
+	c.End()
+	decide(caddy, awaitPending(caddy, 1)[0], "approve")
+	contains(t, caddy.Client(mcptest.Sessions).Connect().Call("echo", object{"n": 3}).Says(), "3")
+	files, _ := filepath.Glob(filepath.Join(caddy.Dir, "records/default/*"))
+	contains(t, operator{caddy: caddy}.says(0, append([]string{"replay", "--config", "Caddyfile"}, files...)...), "Calls: 3.", "Calls: 1.")
+}
+
+func TestLookingStopsNobodysProcess(t *testing.T) {
+	t.Parallel()
+	caddy := gateway(t, stdio(t, "one").line("spare off", "catalog_ttl 1ms"), "max_processes 1 1")
+	c := caddy.Client(mcptest.Sessions).Connect()
+	c.Call("count", nil)
+	operator{caddy: caddy}.says(0, "explain", "count")
+	equal(t, "the state", c.Call("count", nil).Says(), "2")
 }

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"net/http"
 	"regexp"
 	"strings"
@@ -103,6 +104,12 @@ func TestConsoleShowsEachPersonTheirPart(t *testing.T) {
 	contains(t, string(admin.open(root+"account").JSON), "not connected")
 	contains(t, string(user.browse(user.submit(account, root+"disconnect/vault", "")).JSON), "not connected")
 
+	for range 20 {
+		withToken(t, caddy, bob)
+	}
+	equal(t, "his oldest login", user.open(root).StatusCode, http.StatusUnauthorized)
+	equal(t, "hers", admin.open(root).StatusCode, http.StatusOK)
+
 	caddy.Reload(with("nobody"))
 	equal(t, "one who no longer reviews", newBrowser(t, nil).request(http.MethodGet, root+"tools", "", "Authorization", "Bearer "+ann).StatusCode, http.StatusForbidden)
 	admin.browser.CloseIdleConnections()
@@ -119,5 +126,35 @@ func TestConsoleLoginAtTheProvider(t *testing.T) {
 		browser := newBrowser(t, nil)
 		equal(t, "the first page", browser.open(consoleOf(caddy)+"greet").StatusCode, http.StatusOK)
 		equal(t, "an operator's page for "+group, browser.open(consoleOf(caddy)+"backends").StatusCode, status)
+		browser.submit(browser.open(consoleOf(caddy)), consoleOf(caddy)+"logout", "")
+		equal(t, "coming back after a logout", browser.open(consoleOf(caddy)+"greet/back").StatusCode, http.StatusUnauthorized)
+	}
+	browser := newBrowser(t, &http.Transport{DisableKeepAlives: true})
+	browser.open(consoleOf(caddy) + "greet")
+	caddy.Reload(config(caddy, stdio(t, "one").line(), strings.Replace(authServer(caddy, provider.URL), "'staff'", "'nobody'", 1)))
+	equal(t, "one who may no longer log in", browser.open(consoleOf(caddy)).StatusCode, http.StatusUnauthorized)
+}
+
+func TestConsoleLinkLeadsToTheGateway(t *testing.T) {
+	t.Parallel()
+	caddy, one := newCaddy(t), stdio(t, "one").line()
+	site := func(host string, lines ...string) string {
+		return block(fmt.Sprintf("http://%s:%d", host, caddy.Port), append(lines, "bind 127.0.0.1")...) + "\n"
+	}
+	caddy.Start(caddy.WithGlobals(site("www.example.localhost", "respond other") + site("mcp.localhost", block("mcp_gateway plain", one)) +
+		site("127.0.0.1", block("handle_path /team/*", block("mcp_gateway team", one, fmt.Sprintf("public_url http://127.0.0.1:%d/team/mcp", caddy.Port))))))
+	o := operator{caddy: caddy}
+	contains(t, o.says(exitError, "console"), "several gateways")
+	contains(t, o.says(0, "console", "--gateway", "plain"), "http://mcp.localhost:")
+	contains(t, string(newBrowser(t, nil).open(o.json(0, "console", "--gateway", "team").Get("url").Text()).JSON), "No call is waiting")
+}
+
+func TestDeepArgumentsMakeNoLargePage(t *testing.T) {
+	t.Parallel()
+	caddy := gateway(t, stdio(t, "one").line(), block("approval", "require echo"))
+	startHeld(caddy.Client(mcptest.Sessions).Connect(), "echo", object{"a": mcptest.JSON(strings.Repeat("[", 900) + strings.Repeat("1,", 3000) + "1" + strings.Repeat("]", 900))})
+	o := operator{caddy: caddy}
+	if size := len(newBrowser(t, nil).open(o.json(0, "console").Get("url").Text()).JSON) + len(o.json(0, "approvals")); size > 64<<10 {
+		t.Errorf("8 KB of arguments are shown in %d bytes", size)
 	}
 }

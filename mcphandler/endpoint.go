@@ -3,6 +3,7 @@ package mcphandler
 import (
 	"cmp"
 	"net"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,7 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
 
-// endpointURL returns public_url, or else a guess from the server's address and first site. That is complete only once it runs.
+// endpointURL returns public_url, or else a guess from the server's address and the gateway's site. That is complete only once it runs.
 func (h *Handler) endpointURL(server *caddyhttp.Server, path string) string {
 	if h.PublicURL != "" || server == nil || len(server.Listen) == 0 {
 		return cmp.Or(h.PublicURL, path)
@@ -24,16 +25,43 @@ func (h *Handler) endpointURL(server *caddyhttp.Server, path string) string {
 	if len(server.TLSConnPolicies) > 0 {
 		scheme = "https://"
 	}
-	return scheme + net.JoinHostPort(cmp.Or(firstSite(server), address.Host, "localhost"), strconv.Itoa(int(address.StartPort))) + path
+	site, _ := h.siteIn(server.Routes)
+	return scheme + net.JoinHostPort(cmp.Or(site, address.Host, "localhost"), strconv.Itoa(int(address.StartPort))) + path
 }
 
-func firstSite(server *caddyhttp.Server) string {
-	for _, route := range server.Routes {
-		for _, matcher := range slices.Concat(route.MatcherSets...) {
-			if hosts, ok := matcher.(*caddyhttp.MatchHost); ok && len(*hosts) > 0 && !strings.ContainsAny((*hosts)[0], "*{") {
-				return (*hosts)[0]
+// siteIn returns a host of the routes that lead to the gateway. Another site's would get the secret of a link.
+func (h *Handler) siteIn(routes caddyhttp.RouteList) (host string, found bool) {
+	for _, route := range routes {
+		for _, handler := range route.Handlers {
+			switch handler := handler.(type) {
+			case *Handler:
+				found = handler.Name == h.Name
+			case *caddyhttp.Subroute:
+				host, found = h.siteIn(handler.Routes)
+			}
+			if found {
+				return cmp.Or(host, hostOf(route)), true
+			}
+		}
+	}
+	return "", false
+}
+
+func hostOf(route caddyhttp.Route) string {
+	for _, matcher := range slices.Concat(route.MatcherSets...) {
+		if hosts, ok := matcher.(*caddyhttp.MatchHost); ok {
+			if i := slices.IndexFunc(*hosts, func(host string) bool { return !strings.ContainsAny(host, "*{") }); i >= 0 {
+				return (*hosts)[i]
 			}
 		}
 	}
 	return ""
+}
+
+// publicPath returns the endpoint's path as browsers see it, which a route in front may have changed.
+func (h *Handler) publicPath(path string) string {
+	if public, err := url.Parse(h.PublicURL); err == nil {
+		return cmp.Or(strings.TrimSuffix(public.EscapedPath(), "/"), path)
+	}
+	return path
 }

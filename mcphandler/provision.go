@@ -187,7 +187,7 @@ func (h *Handler) front(ctx caddy.Context, config *gateway.Config) (*front, erro
 		}
 	}
 	f.resource, err = newResource(h.PublicURL, f.sources, config.Pool.Logger)
-	f.console = &console.Console{Root: path + console.Path + "/", Sources: f.sources, Server: f.resource.server}
+	f.console = &console.Console{Root: h.publicPath(path) + console.Path + "/", Sources: f.sources, Server: f.resource.server}
 	server, _ := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
 	config.Endpoint = func() string { return h.endpointURL(server, path) }
 	return f, err

@@ -1,9 +1,12 @@
 package wire
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"unicode"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // IsIllegible reports whether a character cannot be seen for what it is, or acts on a terminal.
@@ -23,4 +26,18 @@ func Legible(text string) string {
 		}
 	}
 	return string(spelled)
+}
+
+// Indented returns a value with one member a line. One that is nested deeply stays as it is, since each level would widen every line.
+func (v Value) Indented() Value {
+	const deepest = 12
+	tokens := jsontext.NewDecoder(bytes.NewBuffer(v), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+	for _, err := tokens.ReadToken(); err == nil; _, err = tokens.ReadToken() {
+		if tokens.StackDepth() > deepest {
+			return v
+		}
+	}
+	spread := jsontext.Value(v).Clone()
+	_ = spread.Indent(jsontext.WithIndent("  ")) // It stays as it is if it cannot be indented.
+	return Value(spread)
 }

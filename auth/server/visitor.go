@@ -35,3 +35,12 @@ func (s *Server) Visitor(r *http.Request) (id string, caller *auth.Caller) {
 func (s *Server) Greet(w http.ResponseWriter, r *http.Request, back string) {
 	s.servePage(w, r, func(w http.ResponseWriter, r *http.Request) error { return s.sendUpstream(w, r, &attempt{Back: back}) })
 }
+
+// Admits implements [auth.ServingSource].
+func (s *Server) Admits(caller *auth.Caller) bool {
+	allowed, err := s.allow.HoldsFor(caller, nil)
+	return allowed && err == nil
+}
+
+// Dismiss implements [auth.ServingSource].
+func (s *Server) Dismiss(w http.ResponseWriter) { s.site.SetCookie(w, "visitor", "") }

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/aymanbagabas/go-udiff"
-	"github.com/go-json-experiment/json/jsontext"
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
@@ -153,7 +152,7 @@ func (p *Pins) Changes(ctx context.Context) (changes []Change, err error) {
 			for _, c := range known.Changes {
 				changes = append(changes, Change{
 					ID: c.ID, Gateway: p.host.Name(), owner: b.owner, Kind: known.Kind, Name: known.Name, State: c.State, Seen: c.Seen,
-					Diff:     udiff.Unified("accepted", "changed", spread(b.texts[known.latest()]), spread(b.texts[c.Fingerprint])),
+					Diff:     udiff.Unified("accepted", "changed", p.spread(b.texts[known.latest()]), p.spread(b.texts[c.Fingerprint])),
 					readable: b.texts[c.Fingerprint] != nil,
 				})
 			}
@@ -163,14 +162,12 @@ func (p *Pins) Changes(ctx context.Context) (changes []Change, err error) {
 	return changes, nil
 }
 
-// spread writes a definition with one member a line, in a fixed order, and with nothing invisible.
-func spread(definition wire.Value) string {
+// spread writes a definition with one member a line, in a fixed order, and with nothing invisible. A reviewer is not to learn credentials from it.
+func (p *Pins) spread(definition wire.Value) string {
 	if definition == nil {
 		return ""
 	}
-	text := jsontext.Value(definition.Canonical().Visible())
-	_ = text.Indent(jsontext.WithIndent("  ")) // It stays as it is if it cannot be indented.
-	return string(text) + "\n"
+	return string(wire.Value(p.host.Credentials().Masked(string(definition.Canonical()))).Visible().Indented()) + "\n"
 }
 
 // Decide accepts or rejects a change, and updates its State. A rejected one stays withheld, and can still be accepted.

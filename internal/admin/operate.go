@@ -1,14 +1,17 @@
 package admin
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
+	"strings"
 
-	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth/inbound"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/console"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
@@ -20,9 +23,10 @@ const maxQuestion = 32 << 20
 type Question struct {
 	// Caller is an id. Default: the user that Caddy runs as.
 	Caller string `json:"caller,omitempty"`
-	// Groups and Claims default to those of the caller's latest conversation.
-	Groups []string       `json:"groups,omitempty"`
-	Claims map[string]any `json:"claims,omitempty"`
+	// Name, Groups and Claims default to those of the caller's latest conversation.
+	Name   string         `json:"name,omitempty"`
+	Groups []string       `json:"groups,omitzero"`
+	Claims map[string]any `json:"claims,omitzero"`
 
 	Conversation string          `json:"conversation,omitempty"`
 	Tool         string          `json:"tool,omitempty"`
@@ -39,27 +43,34 @@ type Done struct {
 	Done string `json:"done"`
 }
 
-func (r request) question() (g *gateway.Gateway, q Question, caller *auth.Caller, err error) {
+func (r request) question() (g *gateway.Gateway, asked gateway.Question, err error) {
 	if g, err = r.only(); err != nil {
-		return nil, q, nil, err
+		return nil, asked, err
 	}
+	q := Question{Arguments: []byte("{}")}
 	decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxQuestion))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&q); err != nil && !errors.Is(err, io.EOF) {
-		return nil, q, nil, fmt.Errorf("reading the body: %w", err)
+		return nil, asked, fmt.Errorf("reading the body: %w", err)
 	}
-	if caller = inbound.LocalCaller(); q.Caller != "" {
-		if caller, err = g.CallerNamed(q.Caller); err != nil {
-			return nil, q, nil, err
-		}
+	asked = gateway.Question{Caller: inbound.LocalCaller(), Conversation: q.Conversation, Tool: q.Tool}
+	if asked.Arguments, err = wire.ParseValue(q.Arguments); err != nil || !asked.Arguments.IsObject() {
+		return nil, asked, errors.Join(errors.New("the arguments must be a JSON object"), err)
 	}
-	if q.Groups != nil {
-		caller.Groups = q.Groups
+	if q.Caller != "" && !strings.Contains(q.Caller, ":") {
+		return nil, asked, errors.New("a caller is written as source:name, such as static:ann")
+	} else if q.Caller != "" {
+		asked.Caller, asked.Unknown = g.CallerNamed(q.Caller)
+	}
+	told := map[checks.Fact]bool{checks.FactName: q.Name != "", checks.FactGroups: q.Groups != nil, checks.FactClaims: q.Claims != nil}
+	asked.Unknown = slices.DeleteFunc(asked.Unknown, func(fact checks.Fact) bool { return told[fact] })
+	if asked.Caller.Name = cmp.Or(q.Name, asked.Caller.Name); q.Groups != nil {
+		asked.Caller.Groups = slices.DeleteFunc(q.Groups, func(group string) bool { return group == "" })
 	}
 	if q.Claims != nil {
-		caller.Claims = q.Claims
+		asked.Caller.Claims = q.Claims
 	}
-	return g, q, caller, nil
+	return g, asked, nil
 }
 
 func listSessions(r request) (any, error) { //nolint:unparam // It is a route.
@@ -89,34 +100,28 @@ func restart(r request) (any, error) {
 }
 
 func logIn(r request) (any, error) {
-	g, _, caller, err := r.question()
+	g, q, err := r.question()
 	if err != nil {
 		return nil, err
 	}
-	link, err := g.LoginLink(r.Context(), caller, r.PathValue("name"))
+	link, err := g.LoginLink(r.Context(), q.Caller, r.PathValue("name"))
 	return Link{link}, err
 }
 
 func logOut(r request) (any, error) {
-	g, _, caller, err := r.question()
+	g, q, err := r.question()
 	if err != nil {
 		return nil, err
 	}
-	return Done{"logged " + caller.ID + " out of " + r.PathValue("name")}, g.LogOut(r.Context(), caller.ID, r.PathValue("name"), reviewerName)
+	return Done{"logged " + q.Caller.ID + " out of " + r.PathValue("name")}, g.LogOut(r.Context(), q.Caller.ID, r.PathValue("name"), reviewerName)
 }
 
 func explain(r request) (any, error) {
-	g, q, caller, err := r.question()
+	g, q, err := r.question()
 	if err != nil {
 		return nil, err
 	}
-	arguments := wire.EmptyObject
-	if q.Arguments != nil {
-		if arguments, err = wire.ParseValue(q.Arguments); err != nil || !arguments.IsObject() {
-			return nil, errors.Join(errors.New("the arguments must be a JSON object"), err)
-		}
-	}
-	return g.Explain(r.Context(), gateway.Question{Caller: caller, Conversation: q.Conversation, Tool: q.Tool, Arguments: arguments})
+	return g.Explain(r.Context(), q)
 }
 
 func invite(r request) (any, error) {

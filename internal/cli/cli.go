@@ -12,6 +12,7 @@ func init() {
 		Usage: "<command>",
 		Short: "Runs, checks and operates MCP gateways",
 		CobraFunc: func(cmd *cobra.Command) {
+			cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 			cmd.AddCommand(serveCommand(), connectCommand(), checkCommand(), toolsCommand(), callCommand(), replayCommand(),
 				statusCommand(), sessionsCommand(), restartCommand(), approvalsCommand(), pinsCommand(), loginCommand(), logoutCommand(), explainCommand(), consoleCommand())
 		},

@@ -50,7 +50,7 @@ func clientCommand(cmd *cobra.Command, run func(ctx context.Context, p *printer,
 	era := flags.String("era", "", "Insist on sessions or on stateless (default: whichever the server speaks)")
 	timeout := flags.Duration("timeout", time.Minute, "How long all of it may take")
 	return command(cmd, func(p *printer, args []string) error {
-		ctx, cancel := context.WithTimeoutCause(cmd.Context(), *timeout, fmt.Errorf("no answer came within the --timeout of %s", *timeout))
+		ctx, cancel := context.WithTimeoutCause(cmd.Context(), *timeout, fmt.Errorf("no answer came within the --timeout of %s; the call may still be running, or waiting for approval", *timeout))
 		defer cancel()
 		conn, err := dial(ctx, args[0], *headers, *era)
 		if err != nil {

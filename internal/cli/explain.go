@@ -17,9 +17,9 @@ func explainCommand() *cobra.Command {
 		Long: "The tool is written as clients see it, or as backend:name. The arguments are a JSON object, or - for standard input.",
 	}, q)
 	cmd.Flags().StringVar(&q.Conversation, "session", "", "An open conversation, whose caller and history are to count")
-	cmd.MarkFlagsMutuallyExclusive("session", "caller")
-	cmd.MarkFlagsMutuallyExclusive("session", "group")
-	cmd.MarkFlagsMutuallyExclusive("session", "claims")
+	for _, flag := range []string{"caller", "name", "group", "claims"} {
+		cmd.MarkFlagsMutuallyExclusive("session", flag)
+	}
 	return adminCommand(cmd, func(p *printer, caddy *running, args []string) error {
 		arguments, err := readArguments(args[1:])
 		if err != nil {
@@ -33,7 +33,7 @@ func explainCommand() *cobra.Command {
 		p.answer(e, func() {
 			table(p, e.Findings, "", "CHECK VERDICT RULE REASON", func(f checks.Finding) []any { return []any{f.Check, f.Ruling, f.Rule, f.Reason} })
 			p.line("")
-			p.line("%s: %s:%s for %s, in the groups %q", words(string(e.Ruling), byWhat(e.Finding)), e.Backend, e.Tool, e.Caller, e.Groups)
+			p.line("%s: %s:%s for %s", words(string(e.Ruling), byWhat(e.Finding)), e.Backend, e.Tool, e.Caller)
 		})
 		return map[checks.Ruling]error{checks.RulingDeny: exitNo, checks.RulingHold: exitNeedsPerson, checks.RulingUnknown: exitNeedsPerson}[e.Ruling]
 	})

@@ -134,7 +134,8 @@ func consoleCommand() *cobra.Command {
 func callerFlags(cmd *cobra.Command, q *admin.Question) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&q.Caller, "caller", "", "The caller's id, such as static:ann (default: the user that Caddy runs as)")
-	flags.StringArrayVar(&q.Groups, "group", nil, "A group of theirs (default: those of their latest conversation)")
+	flags.StringVar(&q.Name, "name", "", "Their name (default: as in their latest open conversation)")
+	flags.StringArrayVar(&q.Groups, "group", nil, "A group of theirs, or \"\" for none (default: likewise)")
 	flags.Func("claims", "Their claims, as a JSON object (default: likewise)", func(text string) error { return json.Unmarshal([]byte(text), &q.Claims) })
 	return cmd
 }

@@ -92,9 +92,8 @@ func (p *printer) json(value any) {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	_ = encoder.Encode(value)                               // It has come from JSON, or is made of strings and numbers.
-	_, _ = p.out.Write(wire.Value(text.String()).Visible()) // Flush reports a failure.
+	_ = encoder.Encode(value)                                                                           // It has come from JSON, or is made of strings and numbers.
+	_, _ = p.out.Write(append(wire.Value(strings.TrimSpace(text.String())).Indented().Visible(), '\n')) // Flush reports a failure.
 }
 
 // line prints one, whatever the values hold.

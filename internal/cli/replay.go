@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -14,7 +15,6 @@ import (
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit/record"
-	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/sensitive"
@@ -47,6 +47,9 @@ func replayCommand() *cobra.Command {
 	config, adapter := flags.StringP("config", "c", "", "A config whose rules are to judge the calls"), flags.StringP("adapter", "a", "", "The adapter for that config")
 	head := flags.String("head", "", "The digest that Caddy's log has for the file's last line")
 	return command(cmd, func(p *printer, paths []string) error {
+		if *head != "" && len(paths) > 1 {
+			return errors.New("--head is that of one file")
+		}
 		records, err := readRecords(paths)
 		if err == nil && *config != "" {
 			err = rehearse(*config, *adapter, func(gateways []*gateway.Gateway) error { return rejudgeAll(cmd.Context(), gateways, records) })
@@ -90,7 +93,7 @@ func judgeReplay(records []*replayed, head string) (verdict error) {
 			return exitNo.because(fmt.Errorf("%s does not end in the line that --head names", r.Path))
 		case r.Broken != 0, slices.ContainsFunc(r.Calls, rejudged.differs):
 			verdict = exitNo
-		case slices.ContainsFunc(r.Calls, rejudged.unknown):
+		case r.Torn != nil, slices.ContainsFunc(r.Calls, rejudged.unknown):
 			verdict = cmp.Or[error](verdict, exitNeedsPerson)
 		}
 	}
@@ -106,9 +109,8 @@ func rejudgeAll(ctx context.Context, gateways []*gateway.Gateway, records []*rep
 		r.Calls = ruledCalls(r.Lines)
 		history := new(checks.Conversation)
 		for j, call := range r.Calls {
-			source, name, _ := strings.Cut(call.recorded.Caller, ":")
 			r.Calls[j].Now = gateways[i].Reconsider(ctx, history, gateway.RecordedCall{
-				Caller: auth.NewCaller(source, name), Backend: call.Backend, Tool: call.Tool, Arguments: argumentsOf(call.recorded),
+				CallerID: call.recorded.Caller, Ran: call.recorded.Kind == audit.Call, Backend: call.Backend, Tool: call.Tool, Arguments: argumentsOf(call.recorded),
 			})
 		}
 	}
@@ -128,38 +130,24 @@ func argumentsOf(line *record.Line) wire.Value {
 
 // ruledCalls returns the tool calls that ran, and those that a rule of access or a reviewer refused.
 func ruledCalls(lines []record.Line) (calls []rejudged) {
-	holding := map[string]bool{} // The rules that have asked a person.
 	for i := range lines {
 		line := &lines[i]
-		call := rejudged{Line: line.Number, Backend: line.Backend, Tool: line.Tool, recorded: line}
-		switch denied := line.Kind == audit.Denial; {
+		call := rejudged{Line: line.Number, Backend: line.Backend, Tool: line.Tool, Was: checks.RulingAllow, recorded: line}
+		switch {
 		case line.Method != wire.MethodCallTool:
-		case line.Kind == audit.Approval && strings.Contains(line.Check, "approval"):
-			if holding[line.Rule] = true; line.Outcome == audit.Redeemed {
-				markHeld(calls, line)
+			continue
+		case line.Kind == audit.Call, line.Outcome == audit.Unapproved:
+			if strings.Contains(line.Rule, "require") { // Any other hold is that of a check which is not asked again.
+				call.Was = checks.RulingHold
 			}
-		case line.Kind == audit.Call:
-			call.Was = checks.RulingAllow
-		case denied && line.Check == "approval" && holding[line.Rule]:
-			call.Was = checks.RulingHold
-		case denied && slices.Contains([]string{"policy", "approval", "servers_from"}, line.Check):
+		case line.Kind == audit.Denial && slices.Contains([]string{"policy", "approval", "servers_from"}, line.Check):
 			call.Was = checks.RulingDeny
+		default:
+			continue
 		}
-		if call.Was != "" {
-			calls = append(calls, call)
-		}
+		calls = append(calls, call)
 	}
 	return calls
-}
-
-// markHeld finds the call that an approval was used for, which is recorded just before that.
-func markHeld(calls []rejudged, redeemed *record.Line) {
-	for i, call := range slices.Backward(calls) {
-		if call.Backend == redeemed.Backend && call.Tool == redeemed.Tool && call.Was == checks.RulingAllow {
-			calls[i].Was = checks.RulingHold
-			return
-		}
-	}
 }
 
 func showEvents(p *printer, r *replayed) {

@@ -48,8 +48,8 @@ func approvalsCommand() *cobra.Command {
 		pending, err := ask[[]approval.Request](caddy, http.MethodGet, nil, "approvals")
 		if err == nil {
 			p.answer(pending, func() {
-				table(p, pending, "No call is waiting.", "ID CALLER BACKEND TOOL EXPIRES_IN RULE ARGUMENTS", func(r approval.Request) []any {
-					return []any{r.ID, r.Caller, r.Backend, cmp.Or(r.Tool, r.Target), -since(r.Expires), r.Rule, wire.Shorten(string(r.Arguments), 80)}
+				table(p, pending, "No call is waiting.", "ID GATEWAY CALLER BACKEND TOOL EXPIRES_IN RULE ARGUMENTS", func(r approval.Request) []any {
+					return []any{r.ID, r.Gateway, r.Caller, r.Backend, cmp.Or(r.Tool, r.Target), -since(r.Expires), r.Rule, wire.Shorten(string(r.Arguments), 80)}
 				})
 			})
 		}
@@ -118,8 +118,8 @@ func changesOf(caddy *running, ids []string) ([]rugpull.Change, error) {
 const noChanges = "No definition has changed."
 
 func showChanges(p *printer, changes []rugpull.Change) {
-	table(p, changes, noChanges, "ID BACKEND KIND NAME STATE AGE USER", func(c rugpull.Change) []any {
-		return []any{c.ID, c.Backend, c.Kind, c.Name, c.State, since(c.Seen), c.User}
+	table(p, changes, noChanges, "ID GATEWAY BACKEND KIND NAME STATE AGE USER", func(c rugpull.Change) []any {
+		return []any{c.ID, c.Gateway, c.Backend, c.Kind, c.Name, c.State, since(c.Seen), c.User}
 	})
 }
 

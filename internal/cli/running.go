@@ -45,7 +45,7 @@ func (c *running) find(ctx context.Context) (err error) {
 	if c.config == "" {
 		c.address = cmp.Or(c.address, os.Getenv("CADDY_ADMIN"))
 	}
-	if c.address != "" {
+	if c.address = strings.TrimSuffix(strings.TrimPrefix(c.address, "http://"), "/"); c.address != "" {
 		return nil
 	}
 	if c.config == "" {
@@ -97,8 +97,10 @@ func ask[T any](c *running, method string, body any, path ...string) (answer T, 
 		return answer, c.failure(err)
 	}
 	defer func() { _ = response.Body.Close() }()
-	err = json.NewDecoder(response.Body).Decode(&answer)
-	return answer, err
+	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
+		return answer, exitUnreachable.because(fmt.Errorf("%s does not answer as Caddy's admin endpoint does (%w)", c.address, err))
+	}
+	return answer, nil
 }
 
 // failure takes apart the text that is all that Caddy's client gives.

@@ -60,7 +60,11 @@ func factIn(variable string) checks.Fact {
 	switch {
 	case variable == "args":
 		return checks.FactArguments
-	case variable == "caller.groups", variable == "caller.claims":
+	case variable == "caller.name":
+		return checks.FactName
+	case variable == "caller.groups":
+		return checks.FactGroups
+	case variable == "caller.claims":
 		return checks.FactClaims
 	case strings.HasPrefix(variable, "annotations."):
 		return checks.FactAnnotations

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -24,7 +25,8 @@ const (
 	passLifetime = 8 * time.Hour
 	// A provider is not asked again about whom it has vouched for, so that lasts less long.
 	vouchedLifetime = time.Hour
-	maxPasses       = 4096
+	maxPasses       = 16_384
+	maxPassesEach   = 16
 
 	// linkReviewer is who decided, when that was whoever had a link from the admin endpoint.
 	linkReviewer = "console_link"
@@ -39,16 +41,37 @@ type pass struct {
 }
 
 // door has the passes and the unopened links, by their secrets. They end with the process.
-type door struct{ passes, links *lru.Cache[string, pass] }
+type door struct {
+	passes, links *lru.Cache[string, pass]
+
+	mu sync.Mutex
+	// holders has each person's latest passes, so that nobody's logins push out another's.
+	holders *lru.Cache[string, []string]
+}
+
+func (d *door) issue(holder string, p pass) (id string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	id = rand.Text()
+	held, _ := d.holders.Get(holder)
+	if len(held) == maxPassesEach {
+		d.passes.Remove(held[0])
+		held = held[1:]
+	}
+	d.holders.Add(holder, append(held, id))
+	d.passes.Add(id, p)
+	return id
+}
 
 type doorKey struct{}
 
-func doorOf(g *gateway.Gateway) door {
+func doorOf(g *gateway.Gateway) *door {
 	return g.Keep(doorKey{}, func() any { //nolint:forcetypeassert // Nothing else has the key.
 		passes, _ := lru.New[string, pass](maxPasses) // Only a size below one fails.
 		links, _ := lru.New[string, pass](maxPasses)
-		return door{passes, links}
-	}).(door)
+		holders, _ := lru.New[string, []string](maxPasses)
+		return &door{passes: passes, links: links, holders: holders}
+	}).(*door)
 }
 
 // Invite returns a link that logs one browser in as an operator.
@@ -98,7 +121,9 @@ func (v *visit) admit(passID string, p pass) *viewer {
 		request = request.Clone(request.Context())
 		request.Header.Set("Authorization", "Bearer "+p.token)
 	}
-	if who.caller = p.vouched; who.caller == nil {
+	if p.vouched != nil && v.Server != nil && v.Server.Admits(p.vouched) {
+		who.caller = p.vouched
+	} else {
 		who.caller, _ = auth.Identify(v.Sources, request)
 	}
 	// Being on this machine opens nothing. Whoever has a link from it gets its user's accounts.
@@ -136,11 +161,9 @@ func (v *visit) reviewerOf(backend string) *approval.Reviewer {
 }
 
 func (v *visit) letIn(p pass, lifetime time.Duration) error {
-	passes, id := doorOf(v.gateway).passes, rand.Text()
 	p.expires = time.Now().Add(lifetime)
-	passes.Remove(v.passID)
-	passes.Add(id, p)
-	http.SetCookie(v.w, v.cookie(id))
+	doorOf(v.gateway).passes.Remove(v.passID)
+	http.SetCookie(v.w, v.cookie(doorOf(v.gateway).issue(v.admit("", p).name(), p)))
 	return v.goTo("")
 }
 
@@ -193,6 +216,9 @@ func (v *visit) logInAtProvider(step string) error {
 
 func (v *visit) logOut(string) error {
 	doorOf(v.gateway).passes.Remove(v.passID)
+	if v.Server != nil {
+		v.Server.Dismiss(v.w)
+	}
 	gone := v.cookie("") //nolint:gosec // As any other of ours.
 	gone.MaxAge = -1
 	http.SetCookie(v.w, gone)

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/caddymcpgateway/caddy-mcp-gateway/approval"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks/rugpull"
@@ -36,11 +34,9 @@ func membersOf(arguments wire.Value) (members []member) {
 	for name, value := range arguments.Object().All() {
 		if value.IsString() {
 			members = append(members, member{name, value.Text(), true})
-			continue
+		} else {
+			members = append(members, member{Name: name, Value: string(value.Indented())})
 		}
-		spread := jsontext.Value(value).Clone()
-		_ = spread.Indent(jsontext.WithIndent("  ")) // It stays as it is if it cannot be indented.
-		members = append(members, member{Name: name, Value: string(spread)})
 	}
 	return members
 }

@@ -123,7 +123,9 @@ func (p *passage) commit(ctx context.Context) error {
 	}
 	p.request = p.address(p.screened.Message)
 	event := p.event(audit.Call)
-	event.Caller, event.Conversation = x.Caller.ID, x.ID
+	if event.Caller, event.Conversation = x.Caller.ID, x.ID; p.hold != nil {
+		event.Check, event.Rule = p.hold.Check, p.hold.Rule
+	}
 	if x.gateway.record(event) != nil {
 		return p.refuse(errUnrecorded.By("audit"))
 	}

@@ -33,6 +33,8 @@ type Conversation struct {
 	gateway  *Gateway
 	key      string
 	revision wire.Revision
+	// guest marks an operator's visit.
+	guest bool
 	// latest is the caller as their latest request described them.
 	latest atomic.Pointer[auth.Caller]
 	// logLevel is a session's [wire.LogLevel].

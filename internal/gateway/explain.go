@@ -18,12 +18,16 @@ var errVisitOver = wire.Errorf(wire.CodeInterrupted, "the operator's request has
 // visit returns a seat from which an operator sees the backends as a caller would. No client can reach it, and no event tells of it.
 func (g *Gateway) visit(caller *auth.Caller) (s *seat, leave func()) {
 	c := g.newConversation(caller, "", wire.NewestSessionRevision)
+	c.guest = true
 	s, _ = c.seatFor(wire.EmptyObject) // A first seat is never refused.
 	return s, func() {
 		c.End(errVisitOver)
 		s.vacate()
 	}
 }
+
+// Guest implements [upstream.Client].
+func (pc portClient) Guest() bool { return pc.port.seat.conversation.guest }
 
 // Try connects to the backends and lists what they have. It returns why some do not work.
 // Without a caller it leaves out those that depend on one.
@@ -60,6 +64,8 @@ func (g *Gateway) Try(ctx context.Context, caller *auth.Caller) (map[string]*wir
 // Question is a call that is not made.
 type Question struct {
 	Caller *auth.Caller
+	// Unknown is what the caller lacks.
+	Unknown []checks.Fact
 	// Conversation, if set, is the one whose caller and history count.
 	Conversation string
 	// Tool is the name that clients see, or backend:name.
@@ -95,7 +101,7 @@ func (g *Gateway) Explain(ctx context.Context, q Question) (*Explanation, error)
 		if err != nil {
 			return nil, err
 		}
-		q.Caller, history = c.latest.Load(), &c.history
+		q.Caller, q.Unknown, history = c.latest.Load(), nil, &c.history
 	}
 	s, leave := g.visit(q.Caller)
 	defer leave()
@@ -107,12 +113,14 @@ func (g *Gateway) Explain(ctx context.Context, q Question) (*Explanation, error)
 	if absent, _ := o.absences(); route == nil && absent != "" {
 		return nil, fmt.Errorf("%w; note that %s", notFound("tool", q.Tool), absent)
 	} else if route == nil {
-		return nil, fmt.Errorf("%w; write it as clients see it, or as backend:name", notFound("tool", q.Tool))
+		return nil, fmt.Errorf("%w; write a backend's tool as backend:name, or as clients see it without a router", notFound("tool", q.Tool))
 	}
 	target, b := route.Target, o.config.backend(route.Target.Backend)
 	listing := g.source(o.config, b, q.Caller, nil).Setting
 	listing.Target = target
-	findings := b.Checks.Explain(ctx, &listing, g.imagine(q.Caller, history, &target, q.Arguments), func(checks.Check) bool { return true })
+	m := g.imagine(q.Caller, history, &target, q.Arguments)
+	m.Blanks = &checks.Blanks{Facts: q.Unknown}
+	findings := b.Checks.Explain(ctx, &listing, m, func(checks.Check) bool { return true })
 	// The catalog has refusals of its own.
 	if listed := route.Verdict.Finding(); listed.Ruling != checks.RulingAllow && !slices.Contains(findings, listed) {
 		findings = slices.Insert(findings, 0, listed)
@@ -134,14 +142,14 @@ func (o *outlook) toolNamed(name string) *catalog.Route {
 
 // RecordedCall is a tool call as a record has it.
 type RecordedCall struct {
-	Caller        *auth.Caller
-	Backend, Tool string
+	CallerID, Backend, Tool string
+	Ran                     bool
 	// Arguments is nil if the record has only their digest.
 	Arguments wire.Value
 }
 
 // Reconsider returns what the rules of access and approval make of a recorded call, and adds it to
-// the history unless they deny it. No backend is asked, so the tool's definition is not known.
+// the history if it would have run. No backend is asked, so the tool's definition is not known.
 func (g *Gateway) Reconsider(ctx context.Context, history *checks.Conversation, call RecordedCall) checks.Finding {
 	config := g.config.Load()
 	b := config.backend(call.Backend)
@@ -152,15 +160,16 @@ func (g *Gateway) Reconsider(ctx context.Context, history *checks.Conversation, 
 	if alias := b.Checks.Alias(&target); alias != "" {
 		target.ListedAs, target.Unaliased = alias, target.ListedAs
 	}
-	m := g.imagine(call.Caller, history, &target, call.Arguments)
-	if m.Blanks = (&checks.Blanks{Facts: []checks.Fact{checks.FactAnnotations, checks.FactClaims, checks.FactHistory}}); call.Arguments == nil {
+	caller, unknown := CallerFromID(call.CallerID)
+	m := g.imagine(caller, history, &target, call.Arguments)
+	if m.Blanks = (&checks.Blanks{Facts: append(unknown, checks.FactAnnotations, checks.FactHistory)}); call.Arguments == nil {
 		m.Blanks.Facts = append(m.Blanks.Facts, checks.FactArguments)
 	}
 	finding := checks.Decisive(b.Checks.Explain(ctx, &checks.Listing{Target: target, Host: g}, m, func(check checks.Check) bool {
 		_, hasRules := check.(checks.Recaller)
 		return hasRules || check.Phase() == checks.PhaseAccess
 	}))
-	if finding.Ruling != checks.RulingDeny {
+	if finding.Ruling == checks.RulingAllow || finding.Ruling != checks.RulingDeny && call.Ran {
 		history.NoteCall(&target)
 	}
 	return finding

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/approval"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
@@ -81,7 +82,9 @@ func (p *passage) unapproved(ctx context.Context, err error) error {
 		if p.hold != nil {
 			rule = p.hold.Rule
 		}
-		return p.refuse(checks.Deny(rule, refusal.Reason).By("approval"))
+		event := p.event("")
+		event.Outcome = audit.Unapproved
+		return p.exchange.enforce(checks.Deny(rule, refusal.Reason).By("approval"), event)
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

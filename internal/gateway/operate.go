@@ -75,8 +75,8 @@ func (g *Gateway) Restart(backend string) error {
 	return nil
 }
 
-// CallerNamed returns a caller as their latest conversation knows them, or else by the id alone.
-func (g *Gateway) CallerNamed(id string) (*auth.Caller, error) {
+// CallerNamed returns a caller as their latest conversation knows them, or else as [CallerFromID] does.
+func (g *Gateway) CallerNamed(id string) (*auth.Caller, []checks.Fact) {
 	var latest *Conversation
 	for _, c := range g.conversations.All() {
 		if c.Caller.ID == id && (latest == nil || c.Use().Active.After(latest.Use().Active)) {
@@ -86,11 +86,20 @@ func (g *Gateway) CallerNamed(id string) (*auth.Caller, error) {
 	if latest != nil {
 		return new(*latest.latest.Load()), nil
 	}
-	source, name, ok := strings.Cut(id, ":")
-	if !ok || source == "" {
-		return nil, fmt.Errorf("a caller is written as source:name, such as static:ann, and not as %s", wire.Excerpt(id))
+	return CallerFromID(id)
+}
+
+// CallerFromID returns what an id tells of a caller, and what it does not.
+func CallerFromID(id string) (*auth.Caller, []checks.Fact) {
+	source, name, _ := strings.Cut(id, ":")
+	caller := auth.NewCaller(source, name)
+	switch source {
+	case "local", "anonymous":
+		return caller, nil
+	case "static":
+		return caller, []checks.Fact{checks.FactGroups}
 	}
-	return auth.NewCaller(source, name), nil
+	return caller, []checks.Fact{checks.FactName, checks.FactGroups, checks.FactClaims}
 }
 
 // Tool is one that a backend lists.
@@ -111,20 +120,22 @@ func (g *Gateway) Tools() (tools []Tool, silent []string) {
 		}
 	}
 	if !config.perCaller { // Otherwise it takes a caller to judge them, and the latest one's view must do.
-		return toolsOf(g.view(config, known, nil, false).View), silent
+		return g.toolsOf(g.view(config, known, nil, false).View), silent
 	}
-	return toolsOf(config.views.latestView()), silent
+	return g.toolsOf(config.views.latestView()), silent
 }
 
-func toolsOf(view *catalog.View) (tools []Tool) {
+func (g *Gateway) toolsOf(view *catalog.View) (tools []Tool) {
+	mask := g.Credentials().Masked
 	if view == nil {
 		return nil
 	}
 	for route := range view.Routes() {
 		if t := &route.Target; t.Kind == checks.Tool {
-			tool := Tool{Backend: t.Backend, Name: t.Name, ListedAs: t.ListedAs, Description: t.Definition.Get("description").Text(), ReadOnly: route.Item.ReadOnly}
+			tool := Tool{Backend: t.Backend, Name: mask(t.Name), ListedAs: mask(t.ListedAs), Description: mask(t.Definition.Get("description").Text()), ReadOnly: route.Item.ReadOnly}
 			if route.Verdict.Action != checks.Allowed {
 				tool.Withheld = new(route.Verdict.Finding())
+				tool.Withheld.Reason = mask(tool.Withheld.Reason)
 			}
 			tools = append(tools, tool)
 		}

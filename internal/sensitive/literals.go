@@ -110,3 +110,11 @@ func (l *Literals) Mask(text []byte) []byte {
 	}
 	return nil
 }
+
+// Masked returns text with each of them masked.
+func (l *Literals) Masked(text string) string {
+	if masked := l.Mask([]byte(text)); masked != nil {
+		return string(masked)
+	}
+	return text
+}

@@ -18,6 +18,8 @@ type Client interface {
 	backends.Listener
 	// Caller returns the caller as their latest request described them. It must not block.
 	Caller() *auth.Caller
+	// Guest reports whether it is only looking, so that no other's process may be stopped for it. It must not block.
+	Guest() bool
 	// CatalogChanged says that the catalog is no longer the one last gathered,
 	// and which lists the client should be told of. It must not block.
 	CatalogChanged(announce catalog.Set)

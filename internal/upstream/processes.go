@@ -37,7 +37,7 @@ func (c *connection) takePlace(ctx context.Context, previous <-chan struct{}) er
 			p.processes[c], c.chargedTo = struct{}{}, c.callerID()
 			return nil
 		}
-		if vacancy = makeRoomLocked(rivals, c.isSpare()); vacancy == nil {
+		if vacancy = makeRoomLocked(rivals, c.isSpare() || c.link != nil && c.link.onlyGuests()); vacancy == nil {
 			return wire.Errorf(wire.CodeAtCapacity, "the gateway is at its limit of %d processes (max_processes) and all are busy; "+
 				"the call was not sent, so try it again shortly", limit).WithData("limit", wire.String("max_processes"))
 		}
@@ -63,8 +63,8 @@ func (p *Pool) rivalsLocked(callerID string) (rivals []*connection, limit int) {
 }
 
 // makeRoomLocked returns what to wait for before trying again, or nil if nothing will give way.
-func makeRoomLocked(rivals []*connection, forSpare bool) <-chan struct{} {
-	if forSpare {
+func makeRoomLocked(rivals []*connection, dispensable bool) <-chan struct{} {
+	if dispensable {
 		return nil
 	}
 	now := time.Now()
@@ -93,6 +93,15 @@ func makeRoomLocked(rivals []*connection, forSpare bool) <-chan struct{} {
 		return listing.fetch.done
 	}
 	return nil
+}
+
+func (l *link) onlyGuests() bool {
+	for a := range l.users {
+		if !a.client.Guest() {
+			return false
+		}
+	}
+	return len(l.users) > 0
 }
 
 // engaged reports whether clients depend on the link's connection although no call is in flight.
