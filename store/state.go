@@ -129,7 +129,7 @@ func each(tx *bbolt.Tx, collection string, visit func(name, value []byte) error)
 
 // Close saves the counts and lets go of the file.
 func (s *State) Close() error {
-	err := s.Save(time.Now())
+	err := s.save(time.Now(), false)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed = true; s.db != nil {

@@ -3,8 +3,10 @@ package store
 import (
 	"errors"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 )
@@ -66,5 +68,47 @@ func TestStateOfANewerFormatIsRefused(t *testing.T) {
 	}
 	if _, err := NewState(path).All("any"); !errors.Is(err, ErrFormat) {
 		t.Errorf("got %v", err)
+	}
+}
+
+// afterCrash returns what a copy of the file has counted.
+func afterCrash(t *testing.T, s *State, now time.Time, limit Limit) int {
+	t.Helper()
+	content, err := os.ReadFile(s.path)
+	copied := NewState(filepath.Join(t.TempDir(), "state.db"))
+	err = errors.Join(err, os.WriteFile(copied.path, content, 0o600))
+	count, countErr := copied.Spent(now, limit)
+	if err := errors.Join(err, countErr, copied.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return count
+}
+
+func TestCrashLosesNoCount(t *testing.T) {
+	random := rand.New(rand.NewPCG(7, 7))
+	for _, most := range []int{5, 300, 10_000} {
+		s, now, limit := NewState(filepath.Join(t.TempDir(), "state.db")), time.Now(), Limit{"a", time.Minute, most}
+		for range 40 {
+			switch random.IntN(6) {
+			case 0:
+				_ = s.Save(now) // A failure shows in the count.
+			case 1:
+				now = now.Add(time.Duration(random.IntN(40_000)) * time.Millisecond)
+			default:
+				var spending sync.WaitGroup
+				for range random.IntN(8) {
+					spending.Go(func() { _, _ = s.Spend(now, limit) })
+				}
+				spending.Wait()
+			}
+			want, _ := s.Spent(now, limit)
+			if got := afterCrash(t, s, now, limit); got < want || got > want+most/advancesPerLimit {
+				t.Fatalf("with a limit of %d, %d events are stored as %d", most, want, got)
+			}
+		}
+		want, _ := s.Spent(now, limit)
+		if err := s.Close(); err != nil || afterCrash(t, s, now, limit) != want {
+			t.Errorf("with a limit of %d, an orderly end does not store exactly %d: %v", most, want, err)
+		}
 	}
 }

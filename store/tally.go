@@ -2,13 +2,9 @@ package store
 
 import (
 	"crypto/sha256"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
-
-	"go.etcd.io/bbolt"
 )
 
 const (
@@ -16,6 +12,10 @@ const (
 	maxTallies      = 500_000
 	// slotsPerWindow bounds a tally's size. An event may count for this fraction of the window too long, never too short.
 	slotsPerWindow = 64
+	// A busy window is stored with this fraction of its limit counted in advance, for events
+	// of the next advanceLife. Those need not wait for the disk, and a crash loses none of them.
+	advancesPerLimit = 100
+	advanceLife      = 2 * time.Second
 )
 
 // Limit is a sliding window over the events that are counted under a name.
@@ -42,6 +42,13 @@ func (l Limit) key() tallyKey {
 // tally is the events of one window, oldest first.
 type tally struct {
 	Slots []slot `json:"slots"`
+
+	// limit is that of the latest event, and fresh how many have come since the tally was last copied for saving.
+	limit Limit
+	fresh int
+	// covered is how many more events the disk has counted already, if they come before coveredUntil.
+	covered      int
+	coveredUntil time.Time
 }
 
 // slot is events that came close together. Times are in Unix nanoseconds.
@@ -83,16 +90,16 @@ func (t *tally) add(now time.Time, window time.Duration) {
 }
 
 // Spend counts one event under every limit, or under none if one is full.
-// The first event in an empty window is on disk when it returns; later ones wait for [State.Save].
+// When it returns, the disk has at least that count. Of a limit that only counts, it has at least one event.
 func (s *State) Spend(now time.Time, limits ...Limit) (*Exceeded, error) {
-	exceeded, first, err := s.spend(now, limits)
-	if first {
+	exceeded, uncovered, err := s.spend(now, limits)
+	if uncovered {
 		err = s.Save(now)
 	}
 	return exceeded, err
 }
 
-func (s *State) spend(now time.Time, limits []Limit) (exceeded *Exceeded, first bool, err error) {
+func (s *State) spend(now time.Time, limits []Limit) (exceeded *Exceeded, uncovered bool, err error) {
 	keys := make([]tallyKey, len(limits))
 	for i, limit := range limits {
 		keys[i] = limit.key()
@@ -123,11 +130,17 @@ func (s *State) spend(now time.Time, limits []Limit) (exceeded *Exceeded, first 
 		if s.tallies[key] == nil {
 			s.tallies[key] = new(tally)
 		}
-		first = first || len(s.tallies[key].Slots) == 0
-		s.tallies[key].add(now, limits[i].Window)
+		t := s.tallies[key]
+		if limits[i].Most == 0 {
+			uncovered = uncovered || len(t.Slots) == 0
+		} else {
+			uncovered = uncovered || t.covered <= 0 || !now.Before(t.coveredUntil)
+		}
+		t.add(now, limits[i].Window)
+		t.limit, t.fresh, t.covered = Limit{Window: limits[i].Window, Most: limits[i].Most}, t.fresh+1, t.covered-1
 		s.unsaved[key] = struct{}{}
 	}
-	return nil, first, nil
+	return nil, uncovered, nil
 }
 
 // Spent returns how many events are in a limit's window.
@@ -148,45 +161,4 @@ func (s *State) Expire(now time.Time) {
 			s.unsaved[key] = struct{}{}
 		}
 	}
-}
-
-// Save writes the counts that have changed. Its owner calls it every second or so.
-func (s *State) Save(now time.Time) error {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	s.mu.Lock()
-	db, changed := s.db, make(map[tallyKey][]byte, len(s.unsaved))
-	for key := range s.unsaved {
-		if changed[key] = nil; s.tallies[key].count(now) > 0 {
-			changed[key], _ = json.Marshal(s.tallies[key]) // Integers always encode.
-		}
-	}
-	clear(s.unsaved)
-	if s.mu.Unlock(); len(changed) == 0 {
-		return nil
-	}
-	err := db.Update(func(tx *bbolt.Tx) (err error) {
-		for key, value := range changed {
-			err = errors.Join(err, put(tx, tallyCollection, key[:], value))
-		}
-		return err
-	})
-	if err != nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for key := range changed {
-			s.unsaved[key] = struct{}{}
-		}
-	}
-	return err
-}
-
-func (s *State) loadTalliesLocked(tx *bbolt.Tx) error {
-	s.tallies, s.unsaved = map[tallyKey]*tally{}, map[tallyKey]struct{}{}
-	return each(tx, tallyCollection, func(name, value []byte) error {
-		var key tallyKey
-		copy(key[:], name)
-		s.tallies[key] = new(tally)
-		return json.Unmarshal(value, s.tallies[key])
-	})
 }

@@ -1,0 +1,80 @@
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"go.etcd.io/bbolt"
+)
+
+// Save writes the counts that have changed. Its owner calls it every second or so.
+func (s *State) Save(now time.Time) error { return s.save(now, true) }
+
+// copied is a tally as it is being saved.
+type copied struct {
+	text    []byte
+	advance int
+}
+
+func (t *tally) copy(now time.Time, inAdvance bool) (c copied) {
+	if t.count(now) == 0 {
+		if t != nil {
+			t.fresh, t.covered = 0, 0
+		}
+		return c
+	}
+	stored := tally{Slots: t.Slots}
+	if inAdvance && t.fresh > 0 {
+		c.advance = t.limit.Most / advancesPerLimit
+	}
+	if until := now.Add(advanceLife + t.limit.Window).UnixNano(); c.advance > 0 {
+		stored.Slots = append(slices.Clip(t.Slots), slot{From: until, Until: until, Count: c.advance})
+	}
+	// Until the write has ended, an event must be covered by both the old copy and the new.
+	t.fresh, t.covered = 0, min(t.covered, c.advance)
+	c.text, _ = json.Marshal(stored) // Integers always encode.
+	return c
+}
+
+func (s *State) save(now time.Time, inAdvance bool) error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	s.mu.Lock()
+	db, changed := s.db, make(map[tallyKey]copied, len(s.unsaved))
+	for key := range s.unsaved {
+		changed[key] = s.tallies[key].copy(now, inAdvance)
+	}
+	clear(s.unsaved)
+	if s.mu.Unlock(); len(changed) == 0 {
+		return nil
+	}
+	err := db.Update(func(tx *bbolt.Tx) (err error) {
+		for key, c := range changed {
+			err = errors.Join(err, put(tx, tallyCollection, key[:], c.text))
+		}
+		return err
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key, c := range changed {
+		if t := s.tallies[key]; err == nil && t != nil {
+			t.covered, t.coveredUntil = c.advance-t.fresh, now.Add(advanceLife)
+		}
+		if err != nil || c.advance > 0 { // The next save takes back an advance that has not been used.
+			s.unsaved[key] = struct{}{}
+		}
+	}
+	return err
+}
+
+func (s *State) loadTalliesLocked(tx *bbolt.Tx) error {
+	s.tallies, s.unsaved = map[tallyKey]*tally{}, map[tallyKey]struct{}{}
+	return each(tx, tallyCollection, func(name, value []byte) error {
+		var key tallyKey
+		copy(key[:], name)
+		s.tallies[key] = new(tally)
+		return json.Unmarshal(value, s.tallies[key])
+	})
+}
