@@ -2,11 +2,15 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/sandbox/launcher"
 )
@@ -54,6 +58,12 @@ var available = sync.OnceValue(func() (s system) {
 	}
 	return s
 })
+
+// refused reports whether an error is the system's lasting answer, unlike a passing lack of descriptors, processes or memory.
+func refused(err error) bool {
+	errno, _ := errors.AsType[unix.Errno](err)
+	return slices.Contains([]unix.Errno{unix.EPERM, unix.EACCES, unix.ENOSYS, unix.EINVAL}, errno)
+}
 
 func (r Rules) unenforceable() string {
 	switch s := available(); {
