@@ -214,6 +214,23 @@ func TestServerFileIsNoWayOut(t *testing.T) {
 	contains(t, strings.Join(c.Tools(), " "), "greedy_echo", "two_drop")
 }
 
+func TestSandboxPinsLinks(t *testing.T) {
+	t.Parallel()
+	caddy, one := newCaddy(t), trying(t, "one")
+	in := func(name string) string { return filepath.Join(caddy.Dir, name) }
+	for _, folder := range []string{"data", "dotfiles", "links", "passed"} {
+		must(t, os.Mkdir(in(folder), 0o700))
+	}
+	for link, target := range map[string]string{"caddy": in("data"), "Caddyfile": "passed/../links/next", "links/next": "../dotfiles/config", "other": "dotfiles"} {
+		must(t, os.Symlink(target, in(link)))
+	}
+	startUnprivileged(t, caddy, config(caddy, one.line("prefix one")), filepath.Dir(caddy.Dir))
+	c := caddy.Client(mcptest.Sessions).Connect()
+	attempts(t, c, false, "read Caddyfile", "write caddy/planted", "sh rm Caddyfile", "sh ln -sfn other caddy",
+		"move links/next", "move links", "move passed", "move dotfiles", "move data")
+	attempts(t, c, true, "move other", "write links/notes", "sh readlink Caddyfile")
+}
+
 // BenchmarkConfinement is the time that the default sandbox adds to a first call on a new process.
 func BenchmarkConfinement(b *testing.B) {
 	confined, free := gateway(b, stdio(b, "one").line("spare off")), gateway(b, stdio(b, "one").line("spare off", "sandbox off"))

@@ -91,18 +91,46 @@ func (r Rules) plan(cmd *exec.Cmd) (plan *launcher.Plan, err error) {
 		if guard == private.HiddenFolder {
 			_ = os.MkdirAll(path, 0o700) // If Caddy cannot make it, the child cannot either.
 		}
-		switch real, err := filepath.EvalSymlinks(path); {
-		case err != nil || strings.HasPrefix(real, "/dev/") && !strings.HasPrefix(real, "/dev/shm/"):
+		target, way, err := follow(path)
+		switch {
+		case err != nil || strings.HasPrefix(target, "/dev/") && !strings.HasPrefix(target, "/dev/shm/"):
+			continue
 		case guard == private.ReadOnly:
-			plan.ReadOnly = append(plan.ReadOnly, real)
-		case plan.Mounts && within(plan.Dir, real):
-			return nil, fmt.Errorf("its working folder is in %s, which is Caddy's own; give it a dir", real)
+			plan.ReadOnly = append(plan.ReadOnly, target)
+		case plan.Mounts && within(plan.Dir, target):
+			return nil, fmt.Errorf("its working folder is in %s, which is Caddy's own; give it a dir", target)
 		default:
-			plan.Hidden = append(plan.Hidden, real)
+			plan.Hidden = append(plan.Hidden, target)
 		}
+		plan.Pinned = append(plan.Pinned, way...)
 	}
 	plan.User, err = r.user()
 	return plan, err
+}
+
+// follow returns what a full path leads to, and each folder and link on the way there.
+func follow(path string) (target string, way []string, err error) {
+	const maxLinks = 40 // The kernel's.
+	target = "/"
+	for links := 0; path != ""; {
+		var name string
+		name, path, _ = strings.Cut(path, "/")
+		next := filepath.Join(target, name)
+		way = append(way, next)
+		switch link, err := os.Readlink(next); {
+		case errors.Is(err, unix.EINVAL): // It is no link.
+			target = next
+		case err != nil:
+			return "", nil, err
+		case links == maxLinks:
+			return "", nil, unix.ELOOP
+		default:
+			if links, path = links+1, link+"/"+path; filepath.IsAbs(link) {
+				target = "/"
+			}
+		}
+	}
+	return target, slices.DeleteFunc(way, func(step string) bool { return step == "/" || step == target }), nil
 }
 
 func within(path, folder string) bool {

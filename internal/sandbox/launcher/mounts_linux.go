@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -36,22 +37,20 @@ func (plan *Plan) mount() error {
 }
 
 // workshop is covered with a tmpfs while the covers are made. Any folder would do that has nothing to guard.
-const workshop = "/proc/fs"
+const (
+	workshop                     = "/proc/fs"
+	fileCover, folderCover, pins = workshop + "/file", workshop + "/folder", workshop + "/pins"
+)
 
 func (plan *Plan) cover() error {
-	const emptyFile, emptyFolder, pins = workshop + "/file", workshop + "/folder", workshop + "/pins"
-	if err := errors.Join(unix.Mount("tmpfs", workshop, "tmpfs", 0, "size=4k,mode=700"), os.WriteFile(emptyFile, nil, 0), os.Mkdir(emptyFolder, 0), os.Mkdir(pins, 0o700)); err != nil {
+	if err := errors.Join(unix.Mount("tmpfs", workshop, "tmpfs", 0, "size=4k,mode=700"), os.WriteFile(fileCover, nil, 0), os.Mkdir(folderCover, 0), os.Mkdir(pins, 0o700)); err != nil {
 		return err
 	}
-	// A folder above a guarded path could be moved away, and another made in its place. A folder that is a mount point
+	// A folder or link on the way to a guarded path could be moved away, and another made in its place. One that is a mount point
 	// anywhere cannot be. So each is made one in a copy of the tree, which leaves the tree that the child uses in one piece.
-	pinned := map[string]bool{}
-	for _, path := range append(plan.ReadOnly, plan.Hidden...) {
-		for folder := filepath.Dir(path); folder != "/" && !pinned[folder]; folder = filepath.Dir(folder) {
-			pinned[folder] = true
-			if err := pin(folder, filepath.Join(pins, fmt.Sprint(len(pinned))), emptyFolder); err != nil {
-				return fmt.Errorf("%s: %w", folder, err)
-			}
+	for i, path := range slices.Compact(slices.Sorted(slices.Values(plan.Pinned))) {
+		if err := pin(path, filepath.Join(pins, fmt.Sprint(i))); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
 	for i, path := range append(plan.ReadOnly, plan.Hidden...) {
@@ -61,27 +60,45 @@ func (plan *Plan) cover() error {
 		}
 		source := path
 		if i >= len(plan.ReadOnly) && err == nil {
-			source = map[bool]string{true: emptyFolder, false: emptyFile}[info.IsDir()]
+			source = coverFor(info)
 		}
 		if err := errors.Join(err, bindReadOnly(source, path)); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
 	// The copies of the tree have no covers, so they must be out of reach.
-	return bindReadOnly(emptyFolder, workshop)
+	return bindReadOnly(folderCover, workshop)
 }
 
-func pin(folder, copied, emptyFolder string) error {
-	parent := filepath.Dir(folder)
-	if strings.HasPrefix(folder+"/", "/proc/") || unix.Access(parent, unix.W_OK) != nil && !owns(parent) {
+func pin(path, copied string) error {
+	parent := filepath.Dir(path)
+	if strings.HasPrefix(path+"/", "/proc/") || unix.Access(parent, unix.W_OK) != nil && !owns(parent) {
 		return nil
 	}
-	if err := os.Mkdir(copied, 0o700); err != nil {
+	// The workshop is left out of each copy, or their number of mounts would double.
+	if err := errors.Join(os.Mkdir(copied, 0o700), unix.Mount("", workshop, "", unix.MS_UNBINDABLE, ""),
+		unix.Mount(parent, copied, "", unix.MS_BIND|unix.MS_REC, ""), unix.Mount("", workshop, "", unix.MS_PRIVATE, "")); err != nil {
 		return err
 	}
-	// The workshop is left out of each copy, or their number of mounts would double.
-	return errors.Join(unix.Mount("", workshop, "", unix.MS_UNBINDABLE, ""), unix.Mount(parent, copied, "", unix.MS_BIND|unix.MS_REC, ""),
-		unix.Mount("", workshop, "", unix.MS_PRIVATE, ""), unix.Mount(emptyFolder, filepath.Join(copied, filepath.Base(folder)), "", unix.MS_BIND, ""))
+	// Mounting on a name would follow a link. Through a descriptor it does not, and that works on older kernels than move_mount.
+	fd, err := unix.Open(filepath.Join(copied, filepath.Base(path)), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(fd) }()
+	opened := fmt.Sprint("/proc/self/fd/", fd)
+	info, err := os.Stat(opened)
+	if err != nil {
+		return err
+	}
+	return unix.Mount(coverFor(info), opened, "", unix.MS_BIND, "")
+}
+
+func coverFor(info fs.FileInfo) string {
+	if info.IsDir() {
+		return folderCover
+	}
+	return fileCover
 }
 
 func owns(path string) bool {

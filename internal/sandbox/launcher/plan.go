@@ -27,6 +27,8 @@ type Plan struct {
 	Dir       string
 
 	Hidden, ReadOnly []string
+	// Pinned is folders and links that cannot be moved or removed.
+	Pinned []string
 	// Narrowed limits files to Read and Write.
 	Narrowed    bool
 	Read, Write []string
