@@ -231,6 +231,25 @@ func TestSandboxPinsLinks(t *testing.T) {
 	attempts(t, c, true, "move other", "write links/notes", "sh readlink Caddyfile")
 }
 
+func TestServerFileIsNoWayOutOfRules(t *testing.T) {
+	t.Parallel()
+	caddy, one, kept, added := newCaddy(t), trying(t, "one"), stdio(t, "kept"), stdio(t, "added")
+	caddy.WriteFile("mcp.json", encoded(t, object{"mcpServers": object{"kept": kept.entry()}}))
+	caddyfile := config(caddy, one.line(block("sandbox", "network off")), "servers_from mcp.json")
+	c := caddy.Start(caddyfile).Client(mcptest.Sessions).Connect()
+	attempts(t, c, false, "write mcp.json")
+
+	edited := encoded(t, object{"mcpServers": object{"kept": added.entry(), "added": added.entry()}})
+	must(t, os.Rename(caddy.WriteFile("saving", edited), filepath.Join(caddy.Dir, "mcp.json")))
+	mcptest.Eventually(t, "the edit is seen", func() bool { return strings.Contains(caddy.Status().String(), "sandbox rules") })
+	contains(t, caddy.Status().String(), `\"added\" is left out`, `\"kept\" stays as it was`)
+	contains(t, strings.Join(c.Tools(), " "), "kept_echo")
+	equal(t, "processes of the new command", added.starts(), 0)
+
+	caddy.Reload(caddyfile)
+	contains(t, strings.Join(c.Tools(), " "), "added_echo")
+}
+
 // BenchmarkConfinement is the time that the default sandbox adds to a first call on a new process.
 func BenchmarkConfinement(b *testing.B) {
 	confined, free := gateway(b, stdio(b, "one").line("spare off")), gateway(b, stdio(b, "one").line("spare off", "sandbox off"))

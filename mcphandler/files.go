@@ -72,8 +72,12 @@ func (f *files) load(enforce func(*runtime.Generation)) error {
 	if err := f.ctx.Err(); err != nil {
 		return err
 	}
-	if f.vouched == nil && slices.ContainsFunc(slices.Collect(maps.Keys(f.stamps)), sandbox.Exposed) {
+	watched := slices.Collect(maps.Keys(f.stamps))
+	if f.vouched == nil && slices.ContainsFunc(watched, sandbox.Exposed) {
 		f.vouched = f.latest
+	}
+	if f.vouched != nil && slices.ContainsFunc(watched, sandbox.ExposedToRuled) {
+		f.vouched.Freeze(f.latest)
 	}
 	set, err := serverfile.Read(f.paths, f.vouched)
 	if f.stamps = set.Stamps; err != nil {

@@ -45,7 +45,7 @@ func (r Rules) Start(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) e
 		}
 		plan.Write, plan.Env = append(plan.Write, scratch), append(without(plan.Env, "TMPDIR"), "TMPDIR="+scratch)
 	}
-	end, leave := func() {}, noteTenant(plan)
+	end, leave := func() {}, noteTenant(plan, r)
 	if err == nil {
 		end, err = launch(ctx, plan, r, cmd, start)
 	}

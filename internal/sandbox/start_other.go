@@ -22,5 +22,8 @@ func (Rules) Start(_ context.Context, cmd *exec.Cmd, start func(*exec.Cmd) error
 // Exposed reports whether some confined child could have just written a file.
 func Exposed(string) bool { return false }
 
+// ExposedToRuled is [Exposed] for the children with rules beyond the default.
+func ExposedToRuled(string) bool { return false }
+
 // RefuseAdmin is a dialer's Control. Here it has no way to tell.
 func RefuseAdmin(string, string, syscall.RawConn) error { return nil }

@@ -42,6 +42,8 @@ type Set struct {
 	entries map[string]located
 	read    []string
 	vouched *Set
+	// frozen is set by [Set.Freeze].
+	frozen *Set
 }
 
 // located is an entry as it is written.
