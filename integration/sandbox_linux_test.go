@@ -149,6 +149,15 @@ func TestSandboxRules(t *testing.T) {
 	c := under("read "+open, "write "+filepath.Dir(one.Ledger))
 	attempts(t, c, true, "read "+open+"/file", "write "+one.Ledger+"-2", "sh mktemp", "tcp "+service)
 	attempts(t, c, false, "write "+open+"/file", "read "+shut+"/file", "sh ls "+shut, "unix "+socket)
+	attempts(t, c, false, "sh chmod 644 "+open+"/file", "sh touch -c "+shut+"/file", "sh chown $(id -u) "+shut+"/file")
+	attempts(t, c, true, "sh chmod 644 "+one.Ledger+"-2", "sh echo > /dev/null", "write /dev/shm/"+filepath.Base(open))
+	if os.Remove("/dev/shm/"+filepath.Base(open)) == nil {
+		t.Error("the child has the machine's /dev/shm")
+	}
+
+	c = under("write "+filepath.Dir(caddy.Dir), "write "+filepath.Dir(one.Ledger))
+	attempts(t, c, true, "write notes")
+	attempts(t, c, false, "read Caddyfile", "write caddy/planted", "move caddy")
 
 	c = under("network off")
 	attempts(t, c, false, "tcp "+service, "unix "+socket, "proxy http://"+service)

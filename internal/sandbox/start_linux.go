@@ -45,6 +45,14 @@ func (r Rules) Start(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) e
 		}
 		plan.Write, plan.Env = append(plan.Write, scratch), append(without(plan.Env, "TMPDIR"), "TMPDIR="+scratch)
 	}
+	// Links are followed now, before the child can change them.
+	written := plan.Write
+	plan.Write = nil
+	for _, path := range written {
+		if target, _, err := follow(path); err == nil {
+			plan.Write = append(plan.Write, target)
+		}
+	}
 	end, leave := func() {}, noteTenant(plan, r)
 	if err == nil {
 		end, err = launch(ctx, plan, r, cmd, start)

@@ -199,8 +199,5 @@ func (s *supervisor) mayUse(opened string, info os.FileInfo) bool {
 	if s.plan.User != nil {
 		return status != nil && status.Uid == s.plan.User.UID
 	}
-	return err == nil && slices.ContainsFunc(s.plan.Write, func(folder string) bool {
-		real, err := filepath.EvalSymlinks(folder)
-		return err == nil && within(path, real)
-	})
+	return err == nil && slices.ContainsFunc(s.plan.Write, func(folder string) bool { return within(path, folder) })
 }

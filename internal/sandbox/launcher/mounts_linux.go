@@ -24,6 +24,9 @@ func (plan *Plan) mount() error {
 	if err := plan.cover(); err != nil {
 		return err
 	}
+	if err := plan.narrow(); err != nil {
+		return err
+	}
 	if plan.Processes {
 		if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
 			return err
@@ -34,6 +37,40 @@ func (plan *Plan) mount() error {
 		return err
 	}
 	return nil
+}
+
+// narrow makes all mounts read-only but those of Write, since Landlock does not guard a file's mode, owner or times.
+func (plan *Plan) narrow() error {
+	if !plan.Narrowed || slices.Contains(plan.Write, "/") {
+		return nil
+	}
+	writable := map[string]int{}
+	for _, path := range plan.Write {
+		// A device needs no mount to be written. A path within another gets none, so that files can be moved between them.
+		if info, err := os.Stat(path); err != nil || !info.IsDir() && !info.Mode().IsRegular() || writable[path] != 0 ||
+			slices.ContainsFunc(plan.Write, func(outer string) bool { return strings.HasPrefix(path, outer+"/") }) {
+			continue
+		}
+		tree, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE) // With its covers.
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		writable[path] = tree
+	}
+	err := unix.MountSetattr(unix.AT_FDCWD, "/", unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	for path, tree := range writable {
+		err = errors.Join(err, unix.MoveMount(tree, "", unix.AT_FDCWD, path, unix.MOVE_MOUNT_F_EMPTY_PATH), unix.Close(tree))
+	}
+	// The launcher has yet to write there. This fails where it was read-only before.
+	_ = unix.MountSetattr(unix.AT_FDCWD, "/proc", 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
+	// A new one would hide what the config names in the machine's.
+	const shm = "/dev/shm"
+	if _, missing := os.Stat(shm); missing != nil || err != nil ||
+		slices.ContainsFunc(slices.Concat(plan.Read, plan.Write, []string{plan.Dir}), func(path string) bool { return strings.HasPrefix(path+"/", shm+"/") }) {
+		return err
+	}
+	plan.Write = append(plan.Write, shm)
+	return unix.Mount("tmpfs", shm, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777")
 }
 
 // workshop is covered with a tmpfs while the covers are made. Any folder would do that has nothing to guard.
