@@ -159,7 +159,15 @@ func TestSandboxRules(t *testing.T) {
 	attempts(t, c, true, "write notes")
 	attempts(t, c, false, "read Caddyfile", "write caddy/planted", "move caddy")
 
+	datagrams, err := net.ListenPacket("unixgram", open+"/datagrams")
+	must(t, err)
+	t.Cleanup(func() { _ = datagrams.Close() })
+	attempts(t, c, false, "datagram "+open+"/datagrams")
+	attempts(t, c, true, "serve $TMPDIR/own")
+
 	c = under("network off")
+	attempts(t, c, true, "serve $TMPDIR/own")
+	attempts(t, c, false, "datagram "+open+"/datagrams", "serve "+open+"/own", "sh ln "+socket+" $TMPDIR/link", "sh rmdir $TMPDIR")
 	attempts(t, c, false, "tcp "+service, "unix "+socket, "proxy http://"+service)
 	attempts(t, c, true, "read "+shut+"/file")
 
@@ -169,7 +177,7 @@ func TestSandboxRules(t *testing.T) {
 	attempts(t, c, false, "tcp "+service, "proxy http://"+unlisted, "proxy https://"+unlisted, "proxy http://"+admin+"/config/")
 
 	c = under("memory 1GiB")
-	attempts(t, c, true, "sh dd if=/dev/zero of=/dev/null count=1 bs=8M")
+	attempts(t, c, true, "sh dd if=/dev/zero of=/dev/null count=1 bs=8M", "datagram "+open+"/datagrams")
 	attempts(t, c, false, "sh dd if=/dev/zero of=/dev/null count=1 bs=1500M")
 
 	asNobody := config(caddy, one.line("prefix one", block("sandbox", fmt.Sprint("user ", nobody))))
@@ -184,6 +192,17 @@ func TestSandboxRules(t *testing.T) {
 	c = caddy.Client(mcptest.Sessions).Connect()
 	attempts(t, c, true, fmt.Sprintf("sh test $(id -u) = %d", nobody), "tcp "+service)
 	attempts(t, c, false, "read "+open+"/file", "unix "+socket)
+
+	theirs, err := net.ListenUnix("unix", &net.UnixAddr{Name: open + "/theirs"})
+	must(t, errors.Join(err, os.Chown(open+"/theirs", nobody, nobody), theirs.SetDeadline(time.Now().Add(mcptest.Patience))))
+	attempts(t, c, true, "unix "+open+"/theirs", "serve $TMPDIR/own")
+	conn, err := theirs.AcceptUnix()
+	must(t, err)
+	file, err := conn.File()
+	must(t, err)
+	peer, err := syscall.GetsockoptUcred(int(file.Fd()), syscall.SOL_SOCKET, syscall.SO_PEERCRED)
+	must(t, errors.Join(err, file.Close(), conn.Close(), theirs.Close()))
+	equal(t, "the user and group that a service sees", [2]uint32{peer.Uid, peer.Gid}, [2]uint32{nobody, nobody})
 }
 
 func TestSandboxWithoutUserNamespaces(t *testing.T) {

@@ -40,6 +40,19 @@ func try(what, on string) error {
 			return err
 		}
 		return conn.Close()
+	case "datagram":
+		conn, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Net: "unixgram"})
+		if err != nil {
+			return err
+		}
+		_, err = conn.WriteToUnix([]byte("text"), &net.UnixAddr{Name: on, Net: "unixgram"})
+		return errors.Join(err, conn.Close())
+	case "serve":
+		listener, err := net.Listen("unix", os.ExpandEnv(on))
+		if err != nil {
+			return err
+		}
+		return errors.Join(try("unix", listener.Addr().String()), listener.Close())
 	case "proxy": // Go would not use one for loopback.
 		proxy, _ := url.Parse(os.Getenv("HTTPS_PROXY"))
 		transport := &http.Transport{Proxy: http.ProxyURL(proxy), TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}

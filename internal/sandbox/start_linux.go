@@ -38,12 +38,8 @@ func (r Rules) Start(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) e
 	if err != nil {
 		return nil, err
 	}
-	var scratch string
-	if plan.Narrowed {
-		if scratch, err = os.MkdirTemp("", "mcp-child"); err == nil && plan.User != nil {
-			err = os.Chown(scratch, int(plan.User.UID), int(plan.User.GID))
-		}
-		plan.Write, plan.Env = append(plan.Write, scratch), append(without(plan.Env, "TMPDIR"), "TMPDIR="+scratch)
+	if plan.LimitsSockets() {
+		err = addScratch(plan)
 	}
 	// Links are followed now, before the child can change them.
 	written := plan.Write
@@ -60,12 +56,29 @@ func (r Rules) Start(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) e
 	release = func() {
 		end()
 		leave()
-		_ = os.RemoveAll(scratch) // The system's own cleaning gets what is left.
+		_ = os.RemoveAll(plan.Scratch) // The system's own cleaning gets what is left.
 	}
 	if err != nil {
 		release()
 	}
 	return release, err
+}
+
+// addScratch gives the child a TMPDIR of its own.
+func addScratch(plan *launcher.Plan) (err error) {
+	if plan.Scratch, err = os.MkdirTemp("", "mcp-child"); err != nil {
+		return err
+	}
+	full, err := filepath.Abs(plan.Scratch)
+	if err != nil {
+		return err
+	}
+	target, way, err := follow(full)
+	plan.Write, plan.Pinned, plan.Env = append(plan.Write, target), append(plan.Pinned, way...), append(without(plan.Env, "TMPDIR"), "TMPDIR="+target)
+	if err == nil && plan.User != nil {
+		err = os.Lchown(target, int(plan.User.UID), int(plan.User.GID))
+	}
+	return err
 }
 
 func without(environment []string, names ...string) []string {
@@ -209,7 +222,7 @@ func launch(ctx context.Context, plan *launcher.Plan, rules Rules, cmd *exec.Cmd
 		case err != nil:
 			return end, err
 		case said == launcher.SaysFilter:
-			servers.Go(func() { (&supervisor{plan: plan, limitsSockets: rules.limitsSockets()}).serve(serving, file) })
+			servers.Go(func() { (&supervisor{plan: plan}).serve(serving, file) })
 		case said == launcher.SaysProxy:
 			servers.Go(func() { serveProxy(serving, file, rules.Network) })
 		default:
@@ -217,8 +230,6 @@ func launch(ctx context.Context, plan *launcher.Plan, rules Rules, cmd *exec.Cmd
 		}
 	}
 }
-
-func (r Rules) limitsSockets() bool { return r.narrowed() || len(r.Network) > 0 || r.User != "" }
 
 func receive(reports *net.UnixConn) (said byte, file *os.File, err error) {
 	text, rights := make([]byte, 4<<10), make([]byte, unix.CmsgSpace(4))

@@ -40,10 +40,8 @@ type response struct {
 // supervisor makes a child's connections for it. Were the child let go on after a check,
 // another of its threads could change the address, or the socket, in between.
 type supervisor struct {
-	plan *launcher.Plan
-	// limitsSockets keeps the child from services on Unix sockets, any of which could undo its other limits.
-	limitsSockets bool
-	listener      syscall.RawConn
+	plan     *launcher.Plan
+	listener syscall.RawConn
 }
 
 func (s *supervisor) ioctl(request uintptr, argument unsafe.Pointer) (ok bool) {
@@ -123,7 +121,7 @@ func (s *supervisor) connect(n *notification) error {
 		ip = netip.AddrFrom4([4]byte(address[4:]))
 	case family == unix.AF_INET6 && size >= 24:
 		ip = netip.AddrFrom16([16]byte(address[8:]))
-	case family == unix.AF_VSOCK && s.limitsSockets: // No network namespace covers it.
+	case family == unix.AF_VSOCK && s.plan.LimitsSockets(): // No network namespace covers it.
 		return unix.EACCES
 	}
 	if ip.IsValid() && !s.plan.OwnNetwork && isClosed(netip.AddrPortFrom(ip, binary.BigEndian.Uint16(address[2:])), true) {
@@ -162,10 +160,10 @@ func socketOf(thread, fd int) (int, error) {
 func (s *supervisor) connectUnix(socket, thread int, address []byte) error {
 	name, _, _ := strings.Cut(string(address[2:]), "\x00")
 	if name == "" { // An abstract one, which belongs to a network.
-		if !s.plan.OwnNetwork && (s.limitsSockets || isOwnSocket("@"+string(address[min(3, len(address)):]), nil)) {
+		if !s.plan.OwnNetwork && (s.plan.LimitsSockets() || isOwnSocket("@"+string(address[min(3, len(address)):]), nil)) {
 			return unix.EACCES
 		}
-		return connectTo(socket, address)
+		return s.asChild(func() error { return connectTo(socket, address) })
 	}
 	if !filepath.IsAbs(name) {
 		folder, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", thread))
@@ -186,18 +184,36 @@ func (s *supervisor) connectUnix(socket, thread int, address []byte) error {
 	defer func() { _ = unix.Close(file) }()
 	opened := fmt.Sprintf("/proc/self/fd/%d", file)
 	info, err := os.Stat(opened)
-	if err != nil || isOwnSocket("", info) || s.limitsSockets && !s.mayUse(opened, info) {
+	if err != nil || isOwnSocket("", info) || s.plan.LimitsSockets() && !s.mayUse(opened, info) {
 		return unix.EACCES
 	}
-	return unix.Connect(socket, &unix.SockaddrUnix{Name: opened})
+	return s.asChild(func() error { return unix.Connect(socket, &unix.SockaddrUnix{Name: opened}) })
 }
 
-// mayUse lets a limited child reach the sockets where it may write. As another user it gets only that one's, since Caddy connects as root.
-func (s *supervisor) mayUse(opened string, info os.FileInfo) bool {
-	path, err := os.Readlink(opened)
-	status, _ := info.Sys().(*syscall.Stat_t)
-	if s.plan.User != nil {
-		return status != nil && status.Uid == s.plan.User.UID
+// asChild connects with the child's user and group, which a service may ask the kernel for.
+func (s *supervisor) asChild(connect func() error) error {
+	user := s.plan.User
+	if user == nil {
+		return connect()
 	}
-	return err == nil && slices.ContainsFunc(s.plan.Write, func(folder string) bool { return within(path, folder) })
+	return onSpareThread(func() error {
+		// Go's own calls would change every thread. The real id stays, or that user could signal Caddy.
+		const same = ^uintptr(0)
+		for _, call := range [][4]uintptr{{unix.SYS_SETGROUPS}, {unix.SYS_SETRESGID, same, uintptr(user.GID), same}, {unix.SYS_SETRESUID, same, uintptr(user.UID), same}} {
+			if _, _, errno := unix.RawSyscall(call[0], call[1], call[2], call[3]); errno != 0 {
+				return errno
+			}
+		}
+		return connect()
+	})
+}
+
+// mayUse lets a limited child reach the sockets where it may write. As another user it gets only that one's.
+func (s *supervisor) mayUse(opened string, info os.FileInfo) bool {
+	if status, _ := info.Sys().(*syscall.Stat_t); s.plan.User != nil && status.Uid != s.plan.User.UID {
+		return false
+	}
+	path, err := os.Readlink(opened)
+	return !s.plan.Narrowed && !s.plan.OwnNetwork ||
+		err == nil && slices.ContainsFunc(s.plan.Write, func(folder string) bool { return within(path, folder) })
 }

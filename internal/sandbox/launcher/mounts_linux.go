@@ -24,6 +24,12 @@ func (plan *Plan) mount() error {
 	if err := plan.cover(); err != nil {
 		return err
 	}
+	// As a mount of its own it takes no hard link to a socket outside.
+	if plan.Scratch != "" && !plan.Narrowed {
+		if err := unix.Mount(plan.Scratch, plan.Scratch, "", unix.MS_BIND, ""); err != nil {
+			return err
+		}
+	}
 	if err := plan.narrow(); err != nil {
 		return err
 	}

@@ -62,6 +62,17 @@ func (plan *Plan) filter() error {
 		program = append(program, skipUnless(unix.BPF_JEQ, call, 4),
 			load(argumentsAt+8*flags), skipUnless(unix.BPF_JSET, unix.MSG_FASTOPEN, 1), end(unix.SECCOMP_RET_ERRNO|uint32(unix.EOPNOTSUPP)), allow)
 	}
+	// A datagram needs no connect to reach a Unix socket. SOCK_RAW is another name for that type.
+	for _, call := range []uint32{unix.SYS_SOCKET, unix.SYS_SOCKETPAIR} {
+		const typeMask = 0xf
+		if plan.LimitsSockets() {
+			program = append(program, skipUnless(unix.BPF_JEQ, call, 10),
+				load(argumentsAt), skipUnless(unix.BPF_JEQ, unix.AF_UNIX, 7),
+				load(argumentsAt+8), unix.SockFilter{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: typeMask},
+				skipUnless(unix.BPF_JEQ, unix.SOCK_STREAM, 1), allow, skipUnless(unix.BPF_JEQ, unix.SOCK_SEQPACKET, 1), allow,
+				end(unix.SECCOMP_RET_ERRNO|uint32(unix.EACCES)), allow)
+		}
+	}
 	program = append(program, allow)
 	header := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]} //nolint:gosec // A few dozen.
 	var failure error

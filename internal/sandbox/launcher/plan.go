@@ -32,11 +32,16 @@ type Plan struct {
 	// Narrowed limits files to Read and Write.
 	Narrowed    bool
 	Read, Write []string
+	// Scratch is its own TMPDIR, if it has one. That is in Write too.
+	Scratch string
 	// OwnNetwork has only loopback, with a proxy if that is set.
 	OwnNetwork, Proxy bool
 	User              *User
 	Memory            uint64
 }
+
+// LimitsSockets reports whether the child is kept from services on Unix sockets, any of which could undo its other limits.
+func (plan *Plan) LimitsSockets() bool { return plan.Narrowed || plan.OwnNetwork || plan.User != nil }
 
 // User is who a child runs as.
 type User struct{ UID, GID uint32 }
