@@ -176,11 +176,14 @@ func TestSandboxRules(t *testing.T) {
 	attempts(t, c, true, "proxy http://"+service, "proxy "+secure.URL)
 	attempts(t, c, false, "tcp "+service, "proxy http://"+unlisted, "proxy https://"+unlisted, "proxy http://"+admin+"/config/")
 
+	caddy.Reload(config(caddy, one.line("prefix one", "env OWN "+open+"/callers/{mcp.caller}", block("sandbox", "write "+open+"/callers/{mcp.caller} "+filepath.Dir(one.Ledger)))))
+	attempts(t, caddy.Client(mcptest.Sessions).Connect(), true, "sh touch $OWN/notes")
+
 	c = under("memory 1GiB")
 	attempts(t, c, true, "sh dd if=/dev/zero of=/dev/null count=1 bs=8M", "datagram "+open+"/datagrams")
 	attempts(t, c, false, "sh dd if=/dev/zero of=/dev/null count=1 bs=1500M")
 
-	asNobody := config(caddy, one.line("prefix one", block("sandbox", fmt.Sprint("user ", nobody))))
+	asNobody := config(caddy, one.line("prefix one", "dir "+open+"/homes/{mcp.caller}", "env LOGNAME chosen", block("sandbox", fmt.Sprint("user ", nobody))))
 	if os.Geteuid() != 0 {
 		_, answer := caddy.Admin(http.MethodPost, "/load", "text/caddyfile", asNobody)
 		contains(t, answer.String(), "run as root")
@@ -191,6 +194,7 @@ func TestSandboxRules(t *testing.T) {
 	caddy.Reload(asNobody)
 	c = caddy.Client(mcptest.Sessions).Connect()
 	attempts(t, c, true, fmt.Sprintf("sh test $(id -u) = %d", nobody), "tcp "+service)
+	attempts(t, c, true, "sh touch $PWD/notes", `sh test "$USER $HOME $LOGNAME" = "nobody $(echo ~nobody) chosen"`)
 	attempts(t, c, false, "read "+open+"/file", "unix "+socket)
 
 	theirs, err := net.ListenUnix("unix", &net.UnixAddr{Name: open + "/theirs"})

@@ -120,9 +120,13 @@ func (b *Backend) Dial(ctx context.Context, caller *auth.Caller, inbox backends.
 				texts[i] = fill(text)
 			}
 		}
-		rules = rules.WithPaths(fill)
-		if dir = fill(dir); dir != b.dir {
-			if err := os.MkdirAll(dir, 0o700); err != nil {
+		rules, dir = rules.WithPaths(fill), fill(dir)
+		// In order, so that a folder is made before one within it.
+		for _, path := range slices.Sorted(slices.Values(append([]string{b.dir}, b.rules.Write...))) {
+			if fill(path) == path {
+				continue
+			}
+			if err := rules.MakeFolder(fill(path)); err != nil {
 				return nil, err
 			}
 		}
@@ -141,7 +145,10 @@ func (b *Backend) Dial(ctx context.Context, caller *auth.Caller, inbox backends.
 	}
 	cmd := exec.Command(b.command, args...) //nolint:gosec,noctx // Running the operator's command is the job, and it outlives the dial.
 	cmd.Dir = dir
-	cmd.Env = append(inherited(cmd.Environ()), env...)
+	if cmd.Env, err = rules.Environment(inherited(cmd.Environ())); err != nil {
+		return nil, err
+	}
+	cmd.Env = append(cmd.Env, env...)
 	return start(ctx, cmd, rules, inbox)
 }
 

@@ -5,15 +5,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os/user"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/provider"
-	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/sandbox/launcher"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/syntax"
 )
 
@@ -90,21 +87,6 @@ func (r Rules) Check() error {
 		return fmt.Errorf("this system cannot enforce the sandbox: %s", why)
 	}
 	return nil
-}
-
-func (r Rules) user() (*launcher.User, error) {
-	if r.User == "" {
-		return nil, nil //nolint:nilnil // It runs as Caddy does.
-	}
-	account, err := user.Lookup(r.User)
-	if err != nil {
-		if account, err = user.LookupId(r.User); err != nil {
-			return nil, fmt.Errorf("there is no user %q", r.User)
-		}
-	}
-	uid, badUser := strconv.ParseUint(account.Uid, 10, 32)
-	gid, badGroup := strconv.ParseUint(account.Gid, 10, 32)
-	return &launcher.User{UID: uint32(uid), GID: uint32(gid)}, errors.Join(badUser, badGroup)
 }
 
 // Confinement is what holds for a child.

@@ -81,13 +81,6 @@ func addScratch(plan *launcher.Plan) (err error) {
 	return err
 }
 
-func without(environment []string, names ...string) []string {
-	return slices.DeleteFunc(environment, func(variable string) bool {
-		name, _, _ := strings.Cut(variable, "=")
-		return slices.Contains(names, strings.ToUpper(name))
-	})
-}
-
 func (r Rules) plan(cmd *exec.Cmd) (plan *launcher.Plan, err error) {
 	plan = &launcher.Plan{
 		Means: available().Means, Path: cmd.Path, Args: cmd.Args, Env: cmd.Environ(),

@@ -44,7 +44,10 @@ type Plan struct {
 func (plan *Plan) LimitsSockets() bool { return plan.Narrowed || plan.OwnNetwork || plan.User != nil }
 
 // User is who a child runs as.
-type User struct{ UID, GID uint32 }
+type User struct {
+	UID, GID   uint32
+	Name, Home string
+}
 
 // The launcher's messages start with one of these bytes.
 const (
