@@ -220,6 +220,7 @@ func TestSandboxWithoutUserNamespaces(t *testing.T) {
 	c := caddy.Run(cmd).Client(mcptest.Sessions).Connect()
 	attempts(t, c, false, fmt.Sprint("tcp 127.0.0.1:", caddy.AdminPort), fmt.Sprintf("read /proc/%d/environ", caddy.PID()))
 	contains(t, caddy.Status().String(), `"connections":true,"files":false,"processes":false`, "no user namespaces")
+	equal(t, "warnings", strings.Count(caddy.Log(), "cannot fully confine"), 1)
 	_, answer := caddy.Admin(http.MethodPost, "/load", "text/caddyfile", config(caddy, one.line(block("sandbox", "network off"))))
 	contains(t, answer.String(), "cannot enforce the sandbox: no user namespaces")
 }

@@ -3,11 +3,13 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,26 +25,50 @@ type system struct {
 	lacking  []string
 }
 
-// available tries once, before any child runs, so that no child can bring about a weaker sandbox for the next.
-var available = sync.OnceValue(func() (s system) {
-	try := func(means launcher.Means) error {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-		defer cancel()
-		cmd := new(exec.Cmd)
-		release, err := launch(ctx, &launcher.Plan{Means: means, Dir: "/"}, Rules{}, cmd, (*exec.Cmd).Start)
-		if cmd.Process != nil {
-			_ = cmd.Wait() // It has reported.
+var (
+	knownMu sync.Mutex
+	known   *system
+)
+
+// available keeps its first definite answer. No child runs before that, so none can bring about a weaker sandbox for the next.
+func available() (system, error) {
+	knownMu.Lock()
+	defer knownMu.Unlock()
+	if known == nil {
+		s, err := probe(trial)
+		if err != nil {
+			return system{}, fmt.Errorf("the sandbox could not be tried out: %w", err)
 		}
-		release()
-		return err
+		known = &s
 	}
+	return *known, nil
+}
+
+func trial(means launcher.Means) error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	cmd := new(exec.Cmd)
+	release, err := launch(ctx, &launcher.Plan{Means: means, Dir: "/"}, Rules{}, cmd, (*exec.Cmd).Start)
+	defer release()
+	if cmd.Process != nil && cmd.Wait() != nil && cmd.ProcessState != nil {
+		if status, _ := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signal() == unix.SIGSYS {
+			return fmt.Errorf("a filter of system calls has ended the launcher: %w", unix.EPERM)
+		}
+	}
+	return err
+}
+
+// probe fails if a trial does for a reason that may pass.
+func probe(try func(launcher.Means) error) (s system, err error) {
 	all := launcher.Means{Mounts: true, Processes: true, Connections: true, Landlock: launcher.LandlockVersion()}
-	if try(all) == nil {
-		return system{Means: all, launches: true}
+	if err := try(all); !refused(err) {
+		return system{Means: all, launches: true}, err
 	}
 	s.Landlock = all.Landlock
-	if err := try(s.Means); err != nil {
-		return system{lacking: []string{"no launcher: " + err.Error()}}
+	if err := try(s.Means); refused(err) {
+		return system{lacking: []string{"no launcher: " + err.Error()}}, nil
+	} else if err != nil {
+		return s, err
 	}
 	s.launches = true
 	for _, means := range []struct {
@@ -52,21 +78,32 @@ var available = sync.OnceValue(func() (s system) {
 		if *means.use = s.Mounts || means.use != &s.Processes; !*means.use {
 			continue
 		}
-		if err := try(s.Means); err != nil {
+		if err := try(s.Means); refused(err) {
 			*means.use, s.lacking = false, append(s.lacking, "no "+means.name+" ("+err.Error()+")")
+		} else if err != nil {
+			return s, err
 		}
 	}
-	return s
-})
+	return s, nil
+}
 
 // refused reports whether an error is the system's lasting answer, unlike a passing lack of descriptors, processes or memory.
 func refused(err error) bool {
 	errno, _ := errors.AsType[unix.Errno](err)
-	return slices.Contains([]unix.Errno{unix.EPERM, unix.EACCES, unix.ENOSYS, unix.EINVAL}, errno)
+	if errno == unix.ENOSPC { // Namespaces are switched off, or only used up.
+		return slices.ContainsFunc([]string{"user", "mnt", "pid"}, func(kind string) bool {
+			limit, _ := os.ReadFile("/proc/sys/user/max_" + kind + "_namespaces") //nolint:gosec // One of three.
+			return string(limit) == "0\n"
+		})
+	}
+	// EBUSY is for a second filter with a listener, as under another gateway.
+	return slices.Contains([]unix.Errno{unix.EPERM, unix.EACCES, unix.ENOSYS, unix.EINVAL, unix.EOPNOTSUPP, unix.ENOENT, unix.ENODEV, unix.EROFS, unix.EBUSY}, errno)
 }
 
 func (r Rules) unenforceable() string {
-	switch s := available(); {
+	switch s, err := available(); {
+	case err != nil:
+		return err.Error()
 	case !s.launches, len(r.Network) > 0 && !s.Mounts, (r.narrowed() || len(r.Network) > 0) && !s.Connections:
 		return strings.Join(s.lacking, "; ")
 	case r.narrowed() && s.Landlock < launcher.LimitsFiles:
@@ -78,7 +115,10 @@ func (r Rules) unenforceable() string {
 }
 
 func inForce() *Confinement {
-	s := available()
+	s, err := available()
+	if err != nil {
+		return &Confinement{Lacking: err.Error()}
+	}
 	c := &Confinement{Connections: s.Connections, Files: s.Mounts, Processes: s.Processes, Lacking: strings.Join(s.lacking, "; ")}
 	switch {
 	case s.Processes:

@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"go.uber.org/zap"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/provider"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/syntax"
@@ -102,6 +105,12 @@ type Confinement struct {
 	// Lacking says why not all three hold.
 	Lacking string `json:"lacking,omitempty"`
 }
+
+var warnIfLacking = sync.OnceFunc(func() {
+	if c := inForce(); !c.Connections || !c.Files || !c.Processes {
+		caddy.Log().Named("mcp_gateway").Warn("this system cannot fully confine stdio backends", zap.String("lacking", c.Lacking))
+	}
+})
 
 // InForce may start a trial, the first time.
 func (r Rules) InForce() *Confinement {

@@ -31,10 +31,17 @@ var (
 // Start changes a command into its launcher, has start start that, and waits until the child runs. Once the process has
 // ended, release must be called. With an error there is nothing to release, but a process that was started must still be waited for.
 func (r Rules) Start(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) error) (release func(), err error) {
-	if r.off() || cmd.Err != nil || !available().launches {
+	if r.off() || cmd.Err != nil {
 		return func() {}, start(cmd)
 	}
-	plan, err := r.plan(cmd)
+	s, err := available()
+	if err != nil {
+		return nil, err
+	}
+	if warnIfLacking(); !s.launches {
+		return func() {}, start(cmd)
+	}
+	plan, err := r.plan(cmd, s.Means)
 	if err != nil {
 		return nil, err
 	}
@@ -81,9 +88,9 @@ func addScratch(plan *launcher.Plan) (err error) {
 	return err
 }
 
-func (r Rules) plan(cmd *exec.Cmd) (plan *launcher.Plan, err error) {
+func (r Rules) plan(cmd *exec.Cmd, means launcher.Means) (plan *launcher.Plan, err error) {
 	plan = &launcher.Plan{
-		Means: available().Means, Path: cmd.Path, Args: cmd.Args, Env: cmd.Environ(),
+		Means: means, Path: cmd.Path, Args: cmd.Args, Env: cmd.Environ(),
 		Narrowed: r.narrowed(), OwnNetwork: len(r.Network) > 0, Proxy: r.proxied(), Memory: uint64(r.Memory), //nolint:gosec // Checked to be positive.
 	}
 	if plan.Dir, err = filepath.Abs(cmd.Dir); err != nil {
@@ -224,6 +231,15 @@ func launch(ctx context.Context, plan *launcher.Plan, rules Rules, cmd *exec.Cmd
 	}
 }
 
+// failure is a launcher's error.
+type failure struct {
+	text  string
+	errno unix.Errno
+}
+
+func (f failure) Error() string { return f.text }
+func (f failure) Unwrap() error { return f.errno }
+
 func receive(reports *net.UnixConn) (said byte, file *os.File, err error) {
 	text, rights := make([]byte, 4<<10), make([]byte, unix.CmsgSpace(4))
 	n, rightsSize, _, _, err := reports.ReadMsgUnix(text, rights)
@@ -231,7 +247,7 @@ func receive(reports *net.UnixConn) (said byte, file *os.File, err error) {
 	case n <= 0:
 		return 0, nil, fmt.Errorf("the sandbox's launcher has ended: %w", cmp.Or(err, io.EOF))
 	case text[0] == launcher.SaysFailed:
-		return 0, nil, errors.New(string(text[1:n]))
+		return 0, nil, failure{string(text[min(2, n):n]), unix.Errno(text[1])}
 	case text[0] == launcher.SaysStarted:
 		return text[0], nil, nil
 	}

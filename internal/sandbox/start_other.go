@@ -15,7 +15,10 @@ func (Rules) unenforceable() string { return onlyLinux }
 func inForce() *Confinement { return &Confinement{Lacking: onlyLinux} }
 
 // Start runs the command as it is.
-func (Rules) Start(_ context.Context, cmd *exec.Cmd, start func(*exec.Cmd) error) (release func(), err error) {
+func (r Rules) Start(_ context.Context, cmd *exec.Cmd, start func(*exec.Cmd) error) (release func(), err error) {
+	if !r.off() {
+		warnIfLacking()
+	}
 	return func() {}, start(cmd)
 }
 

@@ -24,7 +24,8 @@ func init() {
 	unix.CloseOnExec(reportFD)
 	child, err := launch()
 	if err != nil {
-		_ = report(SaysFailed, err.Error()) // Caddy also takes silence for a failure.
+		errno, _ := errors.AsType[unix.Errno](err)
+		_ = report(SaysFailed, string([]byte{byte(errno & 0xff)})+err.Error()) // Caddy also takes silence for a failure.
 		os.Exit(1)
 	}
 	// A signal to the group is for the child, which must get its time to end.

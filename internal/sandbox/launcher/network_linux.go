@@ -38,7 +38,7 @@ func (plan *Plan) filter() error {
 	}
 	architecture, known := architectures[runtime.GOARCH]
 	if !known {
-		return errors.ErrUnsupported
+		return unix.EOPNOTSUPP
 	}
 	const numberAt, architectureAt, argumentsAt, x32 = 0, 4, 16, 0x40000000
 	load := func(offset uint32) unix.SockFilter {

@@ -55,6 +55,6 @@ const (
 	SaysFilter  = 'f'
 	SaysProxy   = 'p'
 	SaysStarted = 's'
-	// SaysFailed is followed by the cause.
+	// SaysFailed is followed by a byte with the errno or 0, and the cause.
 	SaysFailed = 'e'
 )
