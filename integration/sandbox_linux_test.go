@@ -109,7 +109,7 @@ func TestChildrenAreConfinedByDefault(t *testing.T) {
 				"read " + in("project/mcp.json"), "sh ln notes project/link && rm project/link", "sh sleep 5 & kill $!",
 			}
 			attempts(t, c, false, forbidden...)
-			attempts(t, c, false, "sh cat /proc/fs/pins/*/key /proc/1/root/proc/fs/pins/*/key | grep key", "read /proc/1/environ")
+			attempts(t, c, false, "sh cat /proc/fs/pins/*/key /proc/1/root/proc/fs/pins/*/key | grep key", "read /proc/1/environ", "sh cat key")
 			attempts(t, c, true, allowed...)
 			equal(t, "status", caddy.Status().Get("backends").List()[0].Get("confinement").String(), `{"connections":true,"files":true,"processes":true}`)
 

@@ -86,7 +86,8 @@ const (
 )
 
 func (plan *Plan) cover() error {
-	if err := errors.Join(unix.Mount("tmpfs", workshop, "tmpfs", 0, "size=4k,mode=700"), os.WriteFile(fileCover, nil, 0), os.Mkdir(folderCover, 0), os.Mkdir(pins, 0o700)); err != nil {
+	// A file is covered with a socket, which not even root can open, and so cannot take for an empty file.
+	if err := errors.Join(unix.Mount("tmpfs", workshop, "tmpfs", 0, "size=4k,mode=700"), unix.Mknod(fileCover, unix.S_IFSOCK, 0), os.Mkdir(folderCover, 0), os.Mkdir(pins, 0o700)); err != nil {
 		return err
 	}
 	// A folder or link on the way to a guarded path could be moved away, and another made in its place. One that is a mount point
