@@ -200,7 +200,7 @@ func launch(ctx context.Context, plan *launcher.Plan, rules Rules, cmd *exec.Cmd
 	if err != nil {
 		return end, err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "reports"), os.NewFile(uintptr(pair[1]), "reports") //nolint:gosec // Descriptors.
+	ours, theirs := os.NewFile(uintptr(pair[0]), "reports"), os.NewFile(uintptr(pair[1]), "reports")
 	reports, badSocket := net.FileConn(ours)
 	source, sink, badPipe := os.Pipe()
 	if err = errors.Join(badSocket, badPipe); err == nil {
@@ -259,6 +259,6 @@ func receive(reports *net.UnixConn) (said byte, file *os.File, err error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	_ = unix.SetNonblock(fds[0], true)                        // It is open, so that cannot fail.
-	return text[0], os.NewFile(uintptr(fds[0]), "child"), nil //nolint:gosec // A descriptor.
+	_ = unix.SetNonblock(fds[0], true) // It is open, so that cannot fail.
+	return text[0], os.NewFile(uintptr(fds[0]), "child"), nil
 }

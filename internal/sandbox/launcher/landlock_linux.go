@@ -26,7 +26,7 @@ func LandlockVersion() int {
 	if errno != 0 {
 		return 0
 	}
-	return int(version) //nolint:gosec // A small number.
+	return int(version)
 }
 
 // restrict puts the child in a domain. Whatever that limits, it also keeps the child from the memory and environment of processes outside.

@@ -114,7 +114,7 @@ func (plan *Plan) start() (int, error) {
 			return 0, fmt.Errorf("limiting its memory: %w", err)
 		}
 	}
-	child, err := syscall.ForkExec(plan.Path, plan.Args, attributes)
+	child, err := syscall.ForkExec(plan.Path, plan.Args, attributes) //nolint:gosec // Running the operator's command is the job.
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", plan.Path, err)
 	}

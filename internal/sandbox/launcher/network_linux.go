@@ -80,7 +80,7 @@ func (plan *Plan) filter() error {
 	for _, waiting := range []uintptr{unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, 0} {
 		listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|waiting, uintptr(unsafe.Pointer(&header))) //nolint:gosec // As the kernel wants it.
 		if failure = errno; errno == 0 {
-			return report(SaysFilter, "", int(listener)) //nolint:gosec // A descriptor.
+			return report(SaysFilter, "", int(listener))
 		}
 	}
 	return failure
