@@ -19,9 +19,9 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/mcptest"
 )
 
-func trying(t testing.TB, name string) *backend {
+func trying(t testing.TB) *backend {
 	t.Helper()
-	return newBackend(t, "stdio", mcptest.Script{Name: name, Tools: []json.RawMessage{mcptest.Tool("try")}})
+	return newBackend(t, "stdio", mcptest.Script{Tools: []json.RawMessage{mcptest.Tool("try")}})
 }
 
 // attempts asserts that the backend named one can do each thing, given as what and on what, or none of them.
@@ -74,7 +74,7 @@ func TestChildrenAreConfinedByDefault(t *testing.T) {
 	for _, unprivileged := range []bool{false, true} {
 		t.Run(fmt.Sprint("unprivileged ", unprivileged), func(t *testing.T) {
 			t.Parallel()
-			caddy, one, other := newCaddy(t), trying(t, "one"), stdio(t, "other")
+			caddy, one, other := newCaddy(t), trying(t), stdio(t, "other")
 			service, serviceSocket := localServices(t)
 			in := func(name string) string { return filepath.Join(caddy.Dir, name) }
 			must(t, os.Mkdir(in("project"), 0o700))
@@ -132,7 +132,7 @@ func TestChildrenAreConfinedByDefault(t *testing.T) {
 
 func TestSandboxRules(t *testing.T) {
 	t.Parallel()
-	one, open, shut := trying(t, "one"), shortDir(t), t.TempDir()
+	one, open, shut := trying(t), shortDir(t), t.TempDir()
 	service, socket := localServices(t)
 	unlisted, _ := localServices(t)
 	secure := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
@@ -211,7 +211,7 @@ func TestSandboxRules(t *testing.T) {
 
 func TestSandboxWithoutUserNamespaces(t *testing.T) {
 	t.Parallel()
-	caddy, one := newCaddy(t), trying(t, "one")
+	caddy, one := newCaddy(t), trying(t)
 	cmd := caddy.Command("run", "--config", caddy.WriteFile("Caddyfile", config(caddy, one.line("prefix one"))))
 	unshare, err := exec.LookPath("unshare")
 	must(t, err)
@@ -227,7 +227,7 @@ func TestSandboxWithoutUserNamespaces(t *testing.T) {
 
 func TestServerFileIsNoWayOut(t *testing.T) {
 	t.Parallel()
-	caddy, one, added := newCaddy(t), trying(t, "one"), stdio(t, "added")
+	caddy, one, added := newCaddy(t), trying(t), stdio(t, "added")
 	caddy.Env = []string{"THE_KEY=a-key-from-the-environment"}
 	servers := object{"one": one.entry(), "two": listing(t, "two", "drop").entry()}
 	caddy.WriteFile("mcp.json", encoded(t, object{"mcpServers": servers, "security": object{"blockedTools": []string{"drop"}}}))
@@ -249,7 +249,7 @@ func TestServerFileIsNoWayOut(t *testing.T) {
 
 func TestSandboxPinsLinks(t *testing.T) {
 	t.Parallel()
-	caddy, one := newCaddy(t), trying(t, "one")
+	caddy, one := newCaddy(t), trying(t)
 	in := func(name string) string { return filepath.Join(caddy.Dir, name) }
 	for _, folder := range []string{"data", "dotfiles", "links", "passed"} {
 		must(t, os.Mkdir(in(folder), 0o700))
@@ -266,7 +266,7 @@ func TestSandboxPinsLinks(t *testing.T) {
 
 func TestServerFileIsNoWayOutOfRules(t *testing.T) {
 	t.Parallel()
-	caddy, one, kept, added := newCaddy(t), trying(t, "one"), stdio(t, "kept"), stdio(t, "added")
+	caddy, one, kept, added := newCaddy(t), trying(t), stdio(t, "kept"), stdio(t, "added")
 	caddy.WriteFile("mcp.json", encoded(t, object{"mcpServers": object{"kept": kept.entry()}}))
 	caddyfile := config(caddy, one.line(block("sandbox", "network off")), "servers_from mcp.json")
 	c := caddy.Start(caddyfile).Client(mcptest.Sessions).Connect()
