@@ -8,7 +8,7 @@ import (
 
 // Previewer is a check whose CheckMessage counts something or asks someone. For a call
 // that will not be made it gets Preview instead, which has no effect. Without
-// this role, a check of [PhaseAccounting] is left out of an explanation.
+// this role, a check of [PhaseAccounting] is not asked, and its verdict is unknown.
 type Previewer interface {
 	MessageCheck
 	// Preview reports false if only a real call can tell.
@@ -89,9 +89,9 @@ func Decisive(findings []Finding) Finding {
 
 // Explain asks each check that is wanted about a call and its definition, even after one has refused.
 func (c *Chain) Explain(ctx context.Context, listing *Listing, m *Message, wanted func(Check) bool) (findings []Finding) {
-	// The rules come last, so that they see what would be sent after every rewrite.
 	ordered := slices.DeleteFunc(slices.Clone(c.checks), func(named Named) bool { return !wanted(named.Check) })
 	findings = make([]Finding, len(ordered))
+	// The rules of access are asked again, so that they see what would be sent after every rewrite.
 	for _, again := range []bool{false, true} {
 		for i, named := range ordered {
 			if !again || named.Check.Phase() == PhaseAccess && findings[i].Ruling == RulingAllow {

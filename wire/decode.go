@@ -155,7 +155,7 @@ func (m *stringMapper) visit(isKey bool) {
 
 // Visible returns the same value with every character that a screen would hide, or act on, as an escape.
 func (v Value) Visible() Value {
-	hidden := func(r rune) bool { return r > '~' && (!unicode.IsPrint(r) || IsInvisible(r)) }
+	hidden := func(r rune) bool { return r > '~' && IsIllegible(r) }
 	if !bytes.ContainsFunc(v, hidden) {
 		return v
 	}

@@ -97,8 +97,10 @@ func (g *Gateway) admit(fresh *Conversation) (*Conversation, *wire.Error) {
 // Close ends a conversation at its client's wish.
 func (c *Conversation) Close() { c.end("the client ended it") }
 
-func (c *Conversation) end(reason string) {
-	c.endWith(wire.Errorf(wire.CodeInterrupted, "the conversation has ended: %s", reason), &audit.Event{Kind: audit.ConversationEnd, Reason: reason})
+func (c *Conversation) end(reason string) { c.endBy("", reason) }
+
+func (c *Conversation) endBy(operator, reason string) {
+	c.endWith(wire.Errorf(wire.CodeInterrupted, "the conversation has ended: %s", reason), &audit.Event{Kind: audit.ConversationEnd, Reason: reason, Reviewer: operator})
 }
 
 // endWith gives the calls in flight the error, and records the event, unless the conversation has ended already.

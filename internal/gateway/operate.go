@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
@@ -61,8 +60,7 @@ func (g *Gateway) conversation(id string) (*Conversation, error) {
 func (g *Gateway) End(id, operator string) error {
 	c, err := g.conversation(id)
 	if err == nil {
-		const reason = "an operator ended it"
-		c.endWith(wire.Errorf(wire.CodeInterrupted, "the conversation has ended: %s", reason), &audit.Event{Kind: audit.ConversationEnd, Reason: reason, Reviewer: operator})
+		c.endBy(operator, "an operator ended it")
 	}
 	return err
 }

@@ -1,11 +1,11 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
@@ -82,13 +82,9 @@ func (x *exchange) toolError(ctx context.Context, m *wire.Message, err error) (*
 func tryAll(ctx context.Context, ports []*port, packages []router.Package) {
 	ctx, cancel := context.WithTimeoutCause(ctx, healthPatience, errors.New("it is still starting"))
 	defer cancel()
-	var trying sync.WaitGroup
-	for i, p := range ports {
-		if packages[i].Absence == nil && !packages[i].Hidden {
-			trying.Go(func() { packages[i].Absence = p.Try(ctx) })
-		}
+	for i, failure := range tryPorts(ctx, ports, func(i int) bool { return packages[i].Absence == nil && !packages[i].Hidden }) {
+		packages[i].Absence = cmp.Or(packages[i].Absence, failure)
 	}
-	trying.Wait()
 }
 
 // dryRun stops where a call would be counted, or held.

@@ -196,3 +196,16 @@ func (o *outlook) absences() (text string, all bool) {
 	}
 	return strings.Join(reasons, "; "), all
 }
+
+// tryPorts tries the wanted ones at once, and returns why each does not work, or nil.
+func tryPorts(ctx context.Context, ports []*port, wanted func(i int) bool) []*wire.Error {
+	var trying sync.WaitGroup
+	failures := make([]*wire.Error, len(ports))
+	for i, p := range ports {
+		if wanted(i) {
+			trying.Go(func() { failures[i] = p.Try(ctx) })
+		}
+	}
+	trying.Wait()
+	return failures
+}
