@@ -74,7 +74,6 @@ func TestServerFilesApplyLive(t *testing.T) {
 	}
 
 	caddy.Reload(config(caddy, "servers_from mcp.json", "idle_timeout 1h"))
-	caddy.HTTP.CloseIdleConnections() // The old server is about to.
 	holds()
 	caddy.WriteFile("rules.json", `{"security": {"allowedPackages": ["My Notes", "itself"]}}`)
 	mcptest.Eventually(t, "an edit applies after a reload", func() bool { return !strings.Contains(strings.Join(c.Tools(), " "), "two_") })

@@ -177,7 +177,7 @@ func reloadUnderLoad(t *testing.T, transport http.RoundTripper) {
 	}
 	local.await(t, "started", sessions)
 	for n := 1; n <= reloads && !t.Failed(); n++ {
-		caddy.Reload(numbered(n))
+		caddy.Load(numbered(n))
 		for _, stream := range streams {
 			stream.Await("notifications/resources/list_changed")
 		}

@@ -211,8 +211,16 @@ func (c *Caddy) Get(path string) JSON {
 	return answer
 }
 
-// Reload loads a Caddyfile that must be accepted.
+// Reload is [Caddy.Load] for a test that goes on at once. Its next request could meet the old server's closing of an idle connection.
 func (c *Caddy) Reload(caddyfile string) {
+	c.T.Helper()
+	c.Load(caddyfile)
+	time.Sleep(100 * time.Millisecond) // Nothing tells when it has closed its listener, which resets a connection that is being made.
+	c.HTTP.CloseIdleConnections()
+}
+
+// Load loads a Caddyfile that must be accepted, and leaves the clients' connections alone.
+func (c *Caddy) Load(caddyfile string) {
 	c.T.Helper()
 	before := strings.Count(c.Log(), "stopped previous server")
 	if status, answer := c.Admin(http.MethodPost, "/load", "text/caddyfile", caddyfile); status != http.StatusOK || bytes.Contains(answer, []byte(`"error"`)) {
