@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [node, xcaddy]
+  build-tags: [node, valkey, xcaddy]
 
 linters:
   enable:

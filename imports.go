@@ -23,4 +23,5 @@ import (
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/internal/admin"
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/internal/cli"
 	_ "github.com/caddymcpgateway/caddy-mcp-gateway/mcphandler"
+	_ "github.com/caddymcpgateway/caddy-mcp-gateway/store/valkey"
 )

@@ -11,14 +11,14 @@ import (
 var layers = [][]string{
 	{"wire", "auth", "store", "audit", "internal/syntax", "internal/private", "internal/sandbox/launcher", "internal/secrets", "internal/post", "internal/sensitive", "internal/poison"},
 	{"checks", "backends", "approval", "internal/bearer", "internal/provider", "internal/web", "internal/sandbox"},
-	{"sessions", "internal/catalog", "internal/upstream", "internal/telemetry", "internal/condition", "internal/rank", "internal/serverfile"},
+	{"sessions", "internal/cluster", "internal/catalog", "internal/upstream", "internal/telemetry", "internal/condition", "internal/rank", "internal/serverfile"},
 	{"internal/router"},
 	{"internal/gateway"},
 	{"internal/runtime"},
 	// Concrete modules come after the engine, so that it can reach ours only as it reaches anyone's.
 	{
 		"audit/record", "auth/inbound", "auth/outbound", "auth/server", "backends/remote", "backends/stdio", "checks/approval", "checks/budget", "checks/guardrails",
-		"checks/overrides", "checks/policy", "checks/redact", "checks/rugpull", "checks/serverrequests", "checks/validate", "checks/webhook",
+		"checks/overrides", "checks/policy", "checks/redact", "checks/rugpull", "checks/serverrequests", "checks/validate", "checks/webhook", "store/valkey",
 	},
 	{"internal/console"},
 	{"mcphandler", "internal/admin"},

@@ -1,6 +1,7 @@
 package approval
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,7 +33,7 @@ func (a API) Serve(w http.ResponseWriter, r *http.Request, path string) {
 	decision, isDecision := map[string]audit.Outcome{"approve": audit.Approved, "reject": audit.Rejected}[verb]
 	switch {
 	case path == "" && r.Method == http.MethodGet:
-		a.list(w)
+		a.list(r.Context(), w)
 	case isDecision && r.Method == http.MethodPost:
 		a.decide(w, r, id, decision)
 	case path == "" || isDecision:
@@ -43,10 +44,10 @@ func (a API) Serve(w http.ResponseWriter, r *http.Request, path string) {
 	}
 }
 
-func (a API) list(w http.ResponseWriter) {
+func (a API) list(ctx context.Context, w http.ResponseWriter) {
 	all := []Request{}
 	for _, desk := range a {
-		pending, err := desk.Pending()
+		pending, err := desk.Pending(ctx)
 		if err != nil {
 			Fail(w, http.StatusServiceUnavailable, err)
 			return
@@ -67,7 +68,7 @@ func (a API) decide(w http.ResponseWriter, r *http.Request, id string, decision 
 		return
 	}
 	for _, desk := range a {
-		switch request, err := desk.Decide(id, decision, body.Comment, desk.ReviewerOf); {
+		switch request, err := desk.Decide(r.Context(), id, decision, body.Comment, desk.ReviewerOf); {
 		case errors.Is(err, ErrUnknown):
 			continue
 		case err != nil:

@@ -39,28 +39,37 @@ var (
 type Host interface {
 	Name() string
 	Store() *store.Store
-	State() *store.State
+	State() store.State
 	Record(event *audit.Event)
 	Credentials() *sensitive.Literals
+	// Shared reports whether other nodes have desks with the same requests. AnnounceApproval has those refresh one.
+	Shared() bool
+	AnnounceApproval(key Key)
 }
 
-// Desk is the requests of one gateway. Each change is on disk before it has any effect.
+// Desk is the requests of one gateway. Each change is stored before it has any effect,
+// and fails if another node's has come first. The desk then reads that, and decides again.
 type Desk struct {
 	host Host
+	id   string
 	// closing ends the notifications that are under way.
 	closing   context.Context
 	close     context.CancelFunc
 	notifying sync.WaitGroup
 
-	mu sync.Mutex
-	// entries is nil until the stored requests have been read.
+	mu      sync.Mutex
 	entries map[Key]*entry
+	// loaded is set once the stored requests have been read.
+	loaded bool
 }
 
-// entry is a request and the calls that wait on it.
+// entry is a request and the calls of this node that wait on it.
 type entry struct {
 	key Key
 	record
+	// sealed is what is stored, and learned when this desk first saw that.
+	sealed  []byte
+	learned time.Time
 	// waiting is in order of arrival. holder is the one that is about to redeem the approval.
 	waiting []*Ticket
 	holder  *Ticket
@@ -74,11 +83,13 @@ type entry struct {
 type record struct {
 	Request
 	Timeout time.Duration `json:"timeout"`
+	// Desk is the one that the newest call has come to.
+	Desk string `json:"desk,omitempty"`
 }
 
 // NewDesk returns a desk, which must be closed.
 func NewDesk(host Host) *Desk {
-	d := &Desk{host: host}
+	d := &Desk{host: host, id: rand.Text(), entries: map[Key]*entry{}}
 	d.closing, d.close = context.WithCancel(context.Background())
 	return d
 }
@@ -89,49 +100,6 @@ func (d *Desk) Close() {
 	d.close()
 	d.mu.Unlock()
 	d.notifying.Wait()
-}
-
-func (d *Desk) loadLocked() error {
-	if d.entries != nil || !d.host.State().Exists() {
-		return nil
-	}
-	stored, err := d.host.State().All(collection)
-	if err != nil {
-		return err
-	}
-	entries := map[Key]*entry{}
-	for key, sealed := range stored {
-		e := &entry{key: Key(key), changed: make(chan struct{})}
-		if data, err := d.host.Store().Keys.Open(sealed, binding(e.key)); err == nil && json.Unmarshal(data, &e.record) == nil {
-			entries[e.key] = e
-			continue
-		}
-		d.host.Record(&audit.Event{Kind: audit.Error, Check: "approval", Reason: "a stored request is dropped, since the secret has changed"})
-		if err := d.host.State().Put(collection, key, nil); err != nil {
-			return err
-		}
-	}
-	d.entries = entries
-	return nil
-}
-
-func binding(key Key) []byte { return []byte("approval " + key) }
-
-func (d *Desk) saveLocked(e *entry, r record) error {
-	data, err := encode(r)
-	if err == nil {
-		err = d.host.State().Put(collection, string(e.key), d.host.Store().Keys.Seal(data, binding(e.key)))
-	}
-	if err != nil {
-		return err
-	}
-	if d.entries == nil {
-		d.entries = map[Key]*entry{}
-	}
-	e.record, d.entries[e.key] = r, e
-	e.wakeLocked()
-	d.host.Record(r.event(r.State))
-	return nil
 }
 
 // encode keeps the spelling of the arguments.
@@ -148,64 +116,74 @@ func (e *entry) wakeLocked() {
 	e.changed = make(chan struct{})
 }
 
-// removeLocked ends a request. If the deletion fails, nobody may go on as if it had been used up.
-func (d *Desk) removeLocked(e *entry, told error) error {
-	delete(d.entries, e.key)
-	e.ended = told
-	e.wakeLocked()
-	return d.host.State().Put(collection, string(e.key), nil)
-}
-
-func (d *Desk) expireLocked(e *entry, now time.Time) {
-	if e.ended != nil || now.Before(e.Expires) {
-		return
+func (d *Desk) expireLocked(ctx context.Context, e *entry, now time.Time) error {
+	for e.ended == nil && !now.Before(e.Expires) {
+		last := e.record
+		removed, err := d.removeLocked(ctx, e, last.timedOut())
+		if err != nil {
+			d.endLocked(e, last.timedOut())
+			d.loaded = false // What stays stored is just as expired when it is read again.
+			return err
+		}
+		if removed && last.State != audit.Rejected {
+			d.host.Record(last.event(audit.Expired))
+		}
 	}
-	if e.State != audit.Rejected {
-		d.host.Record(e.event(audit.Expired))
-	}
-	// One that stays stored is just as expired when it is read again.
-	_ = d.removeLocked(e, &Refusal{fmt.Sprintf("no person approved this call within %s, so it was not run; tell the user that it needs approval", e.Timeout)})
+	return nil
 }
 
 // Expire ends the requests and approvals that have run out, as far as they have been read.
-func (d *Desk) Expire(now time.Time) {
+func (d *Desk) Expire(ctx context.Context, now time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, e := range d.entries {
-		d.expireLocked(e, now)
+		_ = d.expireLocked(ctx, e, now) // It has ended all the same.
 	}
 }
 
 // Join returns a ticket for a call: on the request that an identical call has made, or on a new one.
-func (d *Desk) Join(key Key, request *Request, terms *Terms) (*Ticket, error) {
+func (d *Desk) Join(ctx context.Context, key Key, request *Request, terms *Terms) (*Ticket, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := d.loadLocked(); err != nil {
-		return nil, err
+	err := d.loadLocked(ctx, false)
+	if err == nil && d.host.Shared() { // The notice of a change may still be on its way.
+		err = d.refreshLocked(ctx, key)
 	}
-	now := time.Now()
-	if e := d.entries[key]; e != nil {
-		d.expireLocked(e, now)
+	for joined := false; !joined; {
+		if e := d.entries[key]; e != nil && err == nil {
+			err = d.expireLocked(ctx, e, time.Now())
+		}
+		if err != nil {
+			return nil, err
+		}
+		if e := d.entries[key]; e == nil {
+			joined, err = d.openLocked(ctx, key, request, terms)
+		} else if joined = e.Desk == d.id || !d.host.Shared(); !joined {
+			r := e.record
+			r.Desk = d.id
+			joined, err = d.saveLocked(ctx, key, r)
+		}
 	}
 	e := d.entries[key]
-	if e == nil {
-		if err := d.admitLocked(request); err != nil {
-			return nil, err
-		}
-		r := record{Request: *request, Timeout: terms.Timeout}
-		r.ID, r.Gateway, r.Arguments = strings.ToLower(rand.Text()), d.host.Name(), bytes.Clone(r.Arguments)
-		r.State, r.Created, r.Expires = audit.Pending, now.UTC(), now.Add(terms.Timeout).UTC()
-		e = &entry{key: key, changed: make(chan struct{})}
-		if err := d.saveLocked(e, r); err != nil {
-			return nil, err
-		}
-		if terms.Notify != nil && d.closing.Err() == nil {
-			d.notifying.Go(func() { d.notify(terms.Notify, &r.Request) })
-		}
-	}
 	t := &Ticket{Key: key, desk: d, entry: e, conversation: request.Conversation}
 	e.waiting = append(e.waiting, t)
 	return t, nil
+}
+
+func (d *Desk) openLocked(ctx context.Context, key Key, request *Request, terms *Terms) (opened bool, err error) {
+	if err := d.admitLocked(request); err != nil {
+		return false, err
+	}
+	r, now := record{Request: *request, Timeout: terms.Timeout, Desk: d.id}, time.Now()
+	r.ID, r.Gateway, r.Arguments = strings.ToLower(rand.Text()), d.host.Name(), bytes.Clone(r.Arguments)
+	r.State, r.Created, r.Expires = audit.Pending, now.UTC(), now.Add(terms.Timeout).UTC()
+	if opened, err = d.saveLocked(ctx, key, r); !opened {
+		return false, err
+	}
+	if d.host.Record(r.event(r.State)); terms.Notify != nil && d.closing.Err() == nil {
+		d.notifying.Go(func() { d.notify(terms.Notify, &r.Request) })
+	}
+	return true, nil
 }
 
 func (d *Desk) admitLocked(request *Request) error {
@@ -223,13 +201,13 @@ func (d *Desk) admitLocked(request *Request) error {
 }
 
 // Pending returns the requests that await a decision, oldest first.
-func (d *Desk) Pending() ([]Request, error) {
+func (d *Desk) Pending(ctx context.Context) ([]Request, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	err := d.loadLocked()
+	err := d.loadLocked(ctx, d.host.Shared())
 	var pending []Request
 	for _, e := range d.entries {
-		if d.expireLocked(e, time.Now()); e.ended == nil && e.State == audit.Pending {
+		if d.expireLocked(ctx, e, time.Now()) == nil && e.ended == nil && e.State == audit.Pending {
 			pending = append(pending, e.Request)
 		}
 	}
@@ -239,30 +217,34 @@ func (d *Desk) Pending() ([]Request, error) {
 
 // Decide approves or rejects a request. An approval that has not been used can still be rejected.
 // reviewerOf returns who decides for a backend, or nil, to whom its requests do not exist.
-func (d *Desk) Decide(id string, decision audit.Outcome, comment string, reviewerOf func(backend string) *Reviewer) (*Request, error) {
+func (d *Desk) Decide(ctx context.Context, id string, decision audit.Outcome, comment string, reviewerOf func(backend string) *Reviewer) (*Request, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := d.loadLocked(); err != nil {
+	if err := d.loadLocked(ctx, d.host.Shared()); err != nil {
 		return nil, err
 	}
-	now := time.Now()
 	for _, e := range d.entries {
-		if e.ID != id {
-			continue
+		for e.ID == id {
+			now := time.Now()
+			_ = d.expireLocked(ctx, e, now) // It has ended all the same.
+			reviewer := reviewerOf(e.Backend)
+			switch {
+			case e.ended != nil || reviewer == nil:
+				return nil, ErrUnknown
+			case e.State == decision || e.State == audit.Rejected:
+				return nil, ErrDecided
+			case decision == audit.Approved && reviewer.Barred == e.Caller:
+				return nil, ErrOwnCall
+			}
+			r := e.record
+			r.State, r.Reviewer, r.Comment, r.Expires = decision, reviewer.Name, comment, now.Add(r.Timeout).UTC()
+			if saved, err := d.saveLocked(ctx, e.key, r); err != nil {
+				return nil, err
+			} else if saved {
+				d.host.Record(r.event(r.State))
+				return &r.Request, nil
+			}
 		}
-		d.expireLocked(e, now)
-		reviewer := reviewerOf(e.Backend)
-		switch {
-		case e.ended != nil || reviewer == nil:
-			return nil, ErrUnknown
-		case e.State == decision || e.State == audit.Rejected:
-			return nil, ErrDecided
-		case decision == audit.Approved && reviewer.Barred == e.Caller:
-			return nil, ErrOwnCall
-		}
-		r := e.record
-		r.State, r.Reviewer, r.Comment, r.Expires = decision, reviewer.Name, comment, now.Add(r.Timeout).UTC()
-		return &r.Request, d.saveLocked(e, r)
 	}
 	return nil, ErrUnknown
 }

@@ -92,7 +92,7 @@ type ServingSource interface {
 	// Metadata returns the server's description (RFC 8414).
 	Metadata() any
 	// Visitor returns the id of the caller who has just logged in with this browser, if any has.
-	// The caller is nil if a reload has come between.
+	// The caller is nil if it cannot be read.
 	Visitor(r *http.Request) (id string, caller *Caller)
 	// Admits reports whether such a caller may still log in.
 	Admits(caller *Caller) bool

@@ -71,12 +71,13 @@ type CapabilityCheck interface {
 type Host interface {
 	Name() string
 	Store() *store.Store
-	State() *store.State
+	// State is shared by the nodes of a cluster, as the records of Store are.
+	State() store.State
 	// Record sends an event to the audit sinks.
 	Record(event *audit.Event)
 	// Keep returns the value that the gateway keeps under a constant key, and makes it the first time.
 	Keep(key any, create func() any) any
-	// Rejudge drops the cached verdicts on definitions, and tells clients that the lists have changed.
+	// Rejudge drops the cached verdicts on definitions at every node, and tells clients that the lists have changed.
 	Rejudge()
 	// Credentials returns a search for what the gateway has given to backends.
 	Credentials() *sensitive.Literals

@@ -6,6 +6,7 @@ import (
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -36,6 +37,9 @@ type Message struct {
 	Counted bool
 	// Blanks is set for a call that is not made, and not wholly known.
 	Blanks *Blanks
+
+	// Recalled has the answers that the gateway has read for this call already, by limit. Others are asked of the store.
+	Recalled map[store.Limit]bool
 
 	decoded map[string]any
 }

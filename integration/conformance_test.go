@@ -49,34 +49,43 @@ func TestConformance(t *testing.T) {
 		}},
 	} {
 		t.Run(c.client+" to "+c.backend, func(t *testing.T) {
-			target := "stdio `" + binary("everything-server") + "`"
-			if c.backend != "stdio" {
-				port := mcptest.FreePort()
-				serveOn(t, port, exec.Command(binary("everything-server"), fmt.Sprint("-http=127.0.0.1:", port), fmt.Sprint("-stateless=", c.backend == "stateless")))
-				target = fmt.Sprintf("http http://127.0.0.1:%d/", port)
-			}
-			results := runSuite(t, gateway(t, "backend fixture "+target, allowAll), c.client)
-
-			want, checks := required[c.client], 0
-			var failed []string
-			scored := scoredScenarios(t, "server", c.client)
-			for _, scenario := range scored {
-				if checks += results[scenario].passed; results[scenario].passed == 0 || len(results[scenario].failures) > 0 {
-					failed = append(failed, scenario)
-					t.Logf("%s: %q", scenario, results[scenario].failures)
-				}
-			}
-			t.Logf("%d/%d scenarios, %d checks", len(scored)-len(failed), len(scored), checks)
-			equal(t, "scored scenarios", len(scored), want.scenarios)
-			same(t, "scenarios that fail", failed, c.cannotPass...)
-			if c.cannotPass == nil {
-				equal(t, "checks that pass", checks, want.checks)
-			}
-			for _, scenario := range slices.Sorted(maps.Keys(want.unscored)) {
-				equal(t, scenario, results[scenario].passed, want.unscored[scenario])
-				same(t, scenario, results[scenario].failures)
-			}
+			conforms(t, gateway(t, everythingServer(t, c.backend), allowAll), c.client, c.cannotPass)
 		})
+	}
+}
+
+// everythingServer returns the backend line of the suite's own server: over stdio, or over HTTP with sessions or stateless.
+func everythingServer(t *testing.T, kind string) string {
+	t.Helper()
+	if kind == "stdio" {
+		return "backend fixture stdio `" + binary("everything-server") + "`"
+	}
+	port := mcptest.FreePort()
+	serveOn(t, port, exec.Command(binary("everything-server"), fmt.Sprint("-http=127.0.0.1:", port), fmt.Sprint("-stateless=", kind == "stateless")))
+	return fmt.Sprintf("backend fixture http http://127.0.0.1:%d/", port)
+}
+
+func conforms(t *testing.T, caddy *mcptest.Caddy, client string, cannotPass []string) {
+	t.Helper()
+	results := runSuite(t, caddy, client)
+	want, checks := required[client], 0
+	var failed []string
+	scored := scoredScenarios(t, "server", client)
+	for _, scenario := range scored {
+		if checks += results[scenario].passed; results[scenario].passed == 0 || len(results[scenario].failures) > 0 {
+			failed = append(failed, scenario)
+			t.Logf("%s: %q", scenario, results[scenario].failures)
+		}
+	}
+	t.Logf("%d/%d scenarios, %d checks", len(scored)-len(failed), len(scored), checks)
+	equal(t, "scored scenarios", len(scored), want.scenarios)
+	same(t, "scenarios that fail", failed, cannotPass...)
+	if cannotPass == nil {
+		equal(t, "checks that pass", checks, want.checks)
+	}
+	for _, scenario := range slices.Sorted(maps.Keys(want.unscored)) {
+		equal(t, scenario, results[scenario].passed, want.unscored[scenario])
+		same(t, scenario, results[scenario].failures)
 	}
 }
 

@@ -100,6 +100,9 @@ func TestTwoUsersHaveTheirOwnAccountsAndLeaveNoSecret(t *testing.T) {
 
 	caddy.Stop(syscall.SIGKILL)
 	caddy.Run(caddy.Command("run", "--config", "Caddyfile"))
+	for user := range logins {
+		toldStateLost(t, holding(logins[user].token(), caddy.Client(mcptest.Stateless)).Connect().Call("vault_echo", nil))
+	}
 	eachIsThemselves("after a restart")
 
 	given := []string{old, fresh, upstreamSecret, vaultSecret}

@@ -97,6 +97,7 @@ func gateway(t testing.TB, lines ...string) *mcptest.Caddy {
 type backend struct {
 	*mcptest.Script
 	remote *mcptest.Remote
+	server *httptest.Server
 	target string
 }
 
@@ -145,13 +146,13 @@ func newBackend(t testing.TB, transport string, script mcptest.Script) *backend 
 		return b
 	}
 	b.remote = &mcptest.Remote{Script: script}
-	server := httptest.NewServer(b.remote)
+	b.server = httptest.NewServer(b.remote)
 	t.Cleanup(func() {
 		b.remote.Forget()
-		server.CloseClientConnections()
-		server.Close()
+		b.server.CloseClientConnections()
+		b.server.Close()
 	})
-	b.target = transport + " " + server.URL + map[string]string{"http": "/mcp", "sse": "/sse"}[transport]
+	b.target = transport + " " + b.server.URL + map[string]string{"http": "/mcp", "sse": "/sse"}[transport]
 	return b
 }
 

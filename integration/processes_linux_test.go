@@ -153,6 +153,7 @@ func reloadUnderLoad(t *testing.T, transport http.RoundTripper) {
 	}
 	caddy.Start(numbered(0))
 	goroutines, descriptors := resources(caddy)
+	descriptors++ // The first session opens the embedded store.
 
 	var load sync.WaitGroup
 	var stop atomic.Bool

@@ -21,6 +21,7 @@ const (
 	backendsNamespace    = "mcp_gateway.backends"
 	checksNamespace      = "mcp_gateway.checks"
 	credentialsNamespace = "mcp_gateway.credentials" //nolint:gosec // A name.
+	storesNamespace      = "mcp_gateway.stores"
 )
 
 // UnmarshalCaddyfile reads:
@@ -40,6 +41,7 @@ const (
 //		servers_from <files...>
 //		expose <mode> ...
 //		auth <source> ...
+//		store <type> ...
 //		<check> ...
 //		<audit sink> ...
 //	}
@@ -61,6 +63,8 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			return h.readBackend(d)
 		case name == "auth":
 			return h.readAuth(d)
+		case name == "store":
+			return h.readStore(d)
 		case name == "expose" && h.Expose != nil:
 			return d.Err("expose is set twice; keep one")
 		case name == "expose":
@@ -74,12 +78,12 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			return err
 		}
 		return syntax.Unknown(d, "an option of mcp_gateway",
-			slices.Concat(options.Names(), []string{"backend", "auth", "expose"}, syntax.ModuleNames(checksNamespace), syntax.ModuleNames(auditNamespace)))
+			slices.Concat(options.Names(), []string{"backend", "auth", "expose", "store"}, syntax.ModuleNames(checksNamespace), syntax.ModuleNames(auditNamespace)))
 	})
 	if err == nil && len(h.Backends) == 0 && len(h.ServersFrom) == 0 {
 		return d.Err("mcp_gateway has no backend; add a line such as: backend <name> stdio <command> [<args...>]")
 	}
-	return err
+	return syntax.Then(d, err, h.validStore)
 }
 
 func (h *Handler) caddyfileOptions() syntax.Options {
@@ -136,6 +140,17 @@ func (h *Handler) readAuth(d *caddyfile.Dispenser) error {
 	}
 	source, err := readModule(d, "an identity source", authNamespace, "source")
 	h.AuthRaw = append(h.AuthRaw, source)
+	return err
+}
+
+func (h *Handler) readStore(d *caddyfile.Dispenser) (err error) {
+	switch {
+	case h.StoreRaw != nil:
+		return d.Err("store is set twice; keep one")
+	case !d.NextArg():
+		return d.Err("too few arguments; write: store valkey <redis:// URL> { advertise <this node's endpoint URL> }")
+	}
+	h.StoreRaw, err = readModule(d, "a type of store", storesNamespace, "type")
 	return err
 }
 

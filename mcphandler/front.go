@@ -1,15 +1,19 @@
 package mcphandler
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"mime"
 	"net/http"
 	"strings"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/cluster"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/console"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/runtime"
@@ -36,6 +40,8 @@ type front struct {
 	// logins has the credentials that have pages, by backend. passed has the backends that clients bring tokens for, by header.
 	logins map[string]auth.LoginCredentials
 	passed map[string]string
+	// vouched has the callers that other nodes have identified, by a digest of what those said.
+	vouched *lru.Cache[[sha256.Size]byte, *auth.Caller]
 }
 
 // visit is one HTTP request of a known caller.
@@ -45,11 +51,20 @@ type visit struct {
 	caller  *auth.Caller
 	w       http.ResponseWriter
 	r       *http.Request
+	body    []byte
+	// endless is set for a request that has no end of its own.
+	endless bool
+	// fromPeer is set if another node has passed the request on.
+	fromPeer *cluster.Reply
 }
 
 // Serve implements [runtime.Front].
 func (f *front) Serve(live *runtime.Live, w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	path, ours := strings.CutPrefix(strings.TrimSuffix(r.URL.Path, "/"), f.path)
+	if ours && path == cluster.Path && live.Gateway.Node() != nil {
+		f.servePeer(live, w, r)
+		return nil
+	}
 	var passed map[string]string
 	if ours || strings.HasPrefix(r.URL.Path, "/.well-known/") { // Elsewhere the header must not be a way to stay out of the log.
 		passed = f.takePassed(r)
@@ -73,15 +88,39 @@ func (f *front) Serve(live *runtime.Live, w http.ResponseWriter, r *http.Request
 		return nil
 	}
 	var refusal *auth.Refusal
-	if v.caller, refusal = f.Identify(r); v.caller != nil && passed != nil {
-		v.caller = new(*v.caller)
-		v.caller.Passed = passed
-	}
+	v.caller, refusal = f.Identify(r)
+	v.bring(passed)
 	switch {
 	case path == healthPath:
 		v.serveHealth()
 	case forReviewers:
 		v.serveApprovals(strings.Trim(path[len(approvalsPath):], "/"))
+	default:
+		f.serveEndpoint(v, refusal)
+	}
+	return nil
+}
+
+// bring adds the tokens that the request has for backends to its caller.
+func (v *visit) bring(passed map[string]string) {
+	if v.caller != nil && passed != nil {
+		v.caller = new(*v.caller)
+		v.caller.Passed = passed
+	}
+}
+
+func (v *visit) clientIP() string {
+	address, _ := caddyhttp.GetVar(v.r.Context(), caddyhttp.ClientIPVarKey).(string)
+	return address
+}
+
+func (f *front) serveEndpoint(v *visit, refusal *auth.Refusal) {
+	w, r := v.w, v.r
+	// The balancer's connections then run out before the listener closes, so that none closes under a request.
+	if v.fromPeer == nil && r.ProtoMajor == 1 && v.gateway.Draining().Err() != nil {
+		w.Header().Set("Connection", "close")
+	}
+	switch {
 	case refusal != nil:
 		f.resource.challenge(w.Header(), refusal)
 		v.reject(refusal.Status, nil, wire.Errorf(wire.CodeForbidden, "%s", refusal.Message))
@@ -97,7 +136,6 @@ func (f *front) Serve(live *runtime.Live, w http.ResponseWriter, r *http.Request
 		}
 		v.fail(http.StatusMethodNotAllowed, nil, wire.Errorf(wire.CodeInvalidRequest, "send MCP messages with POST"))
 	}
-	return nil
 }
 
 // marksStateless reports whether the version header is there and is not one of the session revisions.
@@ -118,7 +156,11 @@ func (v *visit) servePost(maxMessage int) {
 		v.reject(http.StatusNotAcceptable, nil, wire.Errorf(wire.CodeInvalidRequest, "Accept must name application/json and text/event-stream"))
 		return
 	}
-	body, err := wire.ReadBody(v.r.Body, v.r.ContentLength, maxMessage)
+	var err error
+	if v.fromPeer == nil {
+		v.body, err = wire.ReadBody(v.r.Body, v.r.ContentLength, maxMessage)
+	}
+	body := v.body
 	if tooLarge, ok := errors.AsType[*wire.TooLargeError](err); ok {
 		v.reject(http.StatusRequestEntityTooLarge, nil, wire.Errorf(wire.CodeTooLarge, "%v", tooLarge))
 		return
@@ -164,12 +206,15 @@ func (v *visit) reject(status int, id wire.Value, err *wire.Error) {
 	v.fail(status, id, err)
 }
 
-// refuseConversation reports why a conversation could not start.
-func (v *visit) refuseConversation(id wire.Value, err *wire.Error) {
-	status := http.StatusBadRequest
-	if err.Code == wire.CodeAtCapacity || err.Code == wire.CodeInterrupted {
+// refuseConversation reports why a request has not reached a conversation.
+func (v *visit) refuseConversation(id wire.Value, cause error) {
+	err, status := gateway.AsWireError(cause), http.StatusBadRequest
+	switch err.Code { //nolint:exhaustive // The rest are the client's fault.
+	case wire.CodeAtCapacity, wire.CodeInterrupted, wire.CodeStoreUnavailable:
 		status = http.StatusServiceUnavailable
 		v.w.Header().Set("Retry-After", "5")
+	case wire.CodeNoSession:
+		status = http.StatusNotFound
 	}
 	v.fail(status, id, err)
 }
@@ -180,7 +225,8 @@ func (v *visit) serveHealth() {
 		Status   string            `json:"status"`
 		Backends []upstream.Status `json:"backends,omitempty"`
 	}{Status: "ok"}
-	for _, backend := range v.gateway.Status().Backends {
+	whole := v.gateway.Status()
+	for _, backend := range whole.Backends {
 		if backend.Error != "" {
 			health.Status = "degraded"
 		}
@@ -194,6 +240,8 @@ func (v *visit) serveHealth() {
 	status := http.StatusOK
 	if v.gateway.Draining().Err() != nil {
 		status, health.Status = http.StatusServiceUnavailable, "draining"
+	} else if whole.StoreError != "" {
+		status, health.Status = http.StatusServiceUnavailable, "store_unavailable"
 	}
 	body, _ := json.Marshal(health) // Only a time past the year 9999 could fail.
 	v.w.Header().Set("Cache-Control", "no-store")

@@ -84,6 +84,10 @@ type Handler struct {
 	// Where audit events go, besides Caddy's log, metrics and events.
 	AuditRaw []json.RawMessage `json:"audit,omitempty" caddy:"namespace=mcp_gateway.audit inline_key=sink"`
 
+	// A store that makes several Caddy processes one gateway. They must have the same secret.
+	// Default: Caddy's storage, and an embedded database.
+	StoreRaw json.RawMessage `json:"store,omitempty" caddy:"namespace=mcp_gateway.stores inline_key=type"`
+
 	runtime *runtime.Runtime
 	// provisioned is the context that Caddy knows the handler by. One that derives from it has other metrics, and events without an origin.
 	provisioned caddy.Context

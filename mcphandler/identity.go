@@ -18,6 +18,9 @@ func (f *front) Identify(r *http.Request) (*auth.Caller, *auth.Refusal) {
 // endWhenUnwelcome is for a request that has no end of its own. It ends the request's context
 // once its credential no longer stands for this caller: it has expired, or a new config does not take it.
 func (v *visit) endWhenUnwelcome() (stop func()) {
+	if v.fromPeer != nil { // The first node watches.
+		return func() {}
+	}
 	ctx, cancel := context.WithCancel(v.r.Context())
 	v.r = v.r.WithContext(ctx)
 	request := v.r

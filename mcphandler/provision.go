@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -138,6 +140,13 @@ func (h *Handler) generation(ctx caddy.Context, logger *zap.Logger, files *serve
 	if generation.Keys, err = h.keys(); err != nil {
 		return nil, fmt.Errorf("secret: %w", err)
 	}
+	if h.StoreRaw != nil {
+		stores, err := loadModules[store.Module](ctx, h, "StoreRaw")
+		if err != nil {
+			return nil, fmt.Errorf("store: %w", err)
+		}
+		generation.Shared = stores[0]
+	}
 	return generation, nil
 }
 
@@ -165,6 +174,7 @@ func (h *Handler) keys() (*store.Keys, error) {
 func (h *Handler) front(ctx caddy.Context, config *gateway.Config) (*front, error) {
 	path := strings.TrimSuffix(cmp.Or(h.Path, "/mcp"), "/")
 	f := &front{path: path, maxMessage: config.Pool.MaxMessage, logins: map[string]auth.LoginCredentials{}, passed: map[string]string{}}
+	f.vouched, _ = lru.New[[sha256.Size]byte, *auth.Caller](10_000) // Only a size below one fails.
 	for _, written := range append(slices.Clone(h.Origins), h.PublicURL) {
 		if origin, ok := originOf(written); ok {
 			f.origins = append(f.origins, origin)

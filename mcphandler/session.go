@@ -11,57 +11,58 @@ import (
 )
 
 func (v *visit) openSession(initialize *wire.Message) {
-	c, id, err := v.gateway.OpenSession(v.caller, initialize)
-	if err != nil {
-		v.refuseConversation(initialize.ID, err)
-		return
-	}
-	defer c.Release()
-	// The client has no session id until the response, so nothing can be streamed before it.
-	response := c.Handle(v.r.Context(), &gateway.Request{Message: initialize, Sender: v.caller, Outlet: noOutlet{}})
-	if response != nil && response.Kind == wire.Result {
-		v.w.Header()[wire.HeaderSession] = []string{id}
-	} else {
-		c.Close()
-	}
-	if response != nil {
-		v.writeJSON(http.StatusOK, response.Encode())
-	}
+	v.settle(initialize.ID, func() error {
+		c, id, err := v.gateway.OpenSession(v.r.Context(), v.caller, initialize, true)
+		if err != nil {
+			return err
+		}
+		defer c.Release()
+		// The client has no session id until the response, so nothing can be streamed before it.
+		response := c.Handle(v.r.Context(), &gateway.Request{Message: initialize, Sender: v.caller, Outlet: gateway.NoOutlet{}})
+		if response != nil && response.Kind == wire.Result {
+			v.w.Header()[wire.HeaderSession] = []string{id}
+		} else {
+			c.Close()
+		}
+		if response != nil {
+			v.writeJSON(http.StatusOK, response.Encode())
+		}
+		return nil
+	})
 }
 
-type noOutlet struct{}
-
-func (noOutlet) Send(*wire.Message) bool { return false }
-
-// session returns the request's session, held, or answers that it has none.
-func (v *visit) session(id wire.Value) (*gateway.Conversation, bool) {
+// inSession has the request served at the node that has its session, or answers why it cannot be.
+// It is urgent if it is part of a call in flight.
+func (v *visit) inSession(id wire.Value, urgent bool, serve func(*gateway.Conversation)) {
 	named := v.r.Header[wire.HeaderSession]
 	if len(named) != 1 {
 		v.fail(http.StatusBadRequest, id, wire.Errorf(wire.CodeNoSession,
 			"the header Mcp-Session-Id is missing; start with initialize, or speak MCP %s", wire.StatelessRevision))
-		return nil, false
+		return
 	}
-	c, ok := v.gateway.Session(v.caller, named[0])
-	if !ok {
-		v.fail(http.StatusNotFound, id, wire.Errorf(wire.CodeNoSession, "the session has ended or never existed; start a new one with initialize"))
-	}
-	return c, ok
+	v.settle(id, func() error {
+		c, err := v.gateway.Session(v.r.Context(), v.caller, named[0], urgent)
+		if err == nil {
+			defer c.Release()
+			serve(c)
+		}
+		return err
+	})
 }
 
 func (v *visit) serveInSession(m *wire.Message) {
-	c, ok := v.session(m.ID)
-	if !ok {
-		return
-	}
-	defer c.Release()
 	if m.Kind != wire.Request {
-		c.Accept(v.r.Context(), m)
-		v.w.WriteHeader(http.StatusAccepted)
+		v.inSession(nil, true, func(c *gateway.Conversation) {
+			c.Accept(v.r.Context(), m)
+			v.w.WriteHeader(http.StatusAccepted)
+		})
 		return
 	}
-	reply := v.newReply(c)
-	v.handleInSession(c, m, reply)
-	reply.finish(false)
+	v.inSession(m.ID, false, func(c *gateway.Conversation) {
+		reply := v.newReply(c)
+		v.handleInSession(c, m, reply)
+		reply.finish(false)
+	})
 }
 
 // handleInSession does not let a disconnect cancel the request: the client may resume, and must say if it means to cancel.
@@ -69,24 +70,24 @@ func (v *visit) handleInSession(c *gateway.Conversation, m *wire.Message, reply 
 	reply.add(m.ID, c.Handle(context.WithoutCancel(v.r.Context()), &gateway.Request{Message: m, Sender: v.caller, Outlet: reply, Connection: v.r.Context()}))
 }
 
+var errNoBatches = wire.Errorf(wire.CodeInvalidRequest, "only MCP %s has batches; send each message by itself", wire.Revision20250326)
+
 // serveBatch takes each message of a batch as if it had come alone.
 func (v *visit) serveBatch(body []byte) {
 	elements, fault := wire.SplitBatch(body)
-	unsupported := wire.Errorf(wire.CodeInvalidRequest, "only MCP %s has batches; send each message by itself", wire.Revision20250326)
 	if fault == nil && v.marksStateless() {
-		fault = unsupported
+		fault = errNoBatches
 	}
 	if fault != nil {
 		v.reject(http.StatusBadRequest, nil, fault)
 		return
 	}
-	c, ok := v.session(nil)
-	if !ok {
-		return
-	}
-	defer c.Release()
+	v.inSession(nil, false, func(c *gateway.Conversation) { v.handleBatch(c, elements) })
+}
+
+func (v *visit) handleBatch(c *gateway.Conversation, elements []wire.Value) {
 	if c.Revision() > wire.Revision20250326 {
-		v.reject(http.StatusBadRequest, nil, unsupported)
+		v.reject(http.StatusBadRequest, nil, errNoBatches)
 		return
 	}
 	reply := v.newReply(c)
@@ -117,7 +118,7 @@ func (v *visit) disposeOf(text []byte, fault *wire.Error) wire.Value {
 	if !outline.IsResponse() {
 		return outline.ID()
 	}
-	if c, ok := v.gateway.Session(v.caller, v.r.Header.Get(wire.HeaderSession)); ok {
+	if c, err := v.gateway.Session(v.r.Context(), v.caller, v.r.Header.Get(wire.HeaderSession), true); err == nil {
 		defer c.Release()
 		c.Accept(v.r.Context(), wire.Errorf(fault.Code, "the client's response was unusable: %v", fault).Response(outline.ID()))
 	}
@@ -126,11 +127,11 @@ func (v *visit) disposeOf(text []byte, fault *wire.Error) wire.Value {
 
 // serveStream serves a GET: the session's own stream, or the rest of one that broke.
 func (v *visit) serveStream() {
-	c, ok := v.session(nil)
-	if !ok {
-		return
-	}
-	defer c.Release()
+	v.endless = true
+	v.inSession(nil, sessions.IsOfRequest(v.r.Header.Get(wire.HeaderLastEventID)), v.streamOf)
+}
+
+func (v *visit) streamOf(c *gateway.Conversation) {
 	if !accepts(v.r, "text/event-stream") {
 		v.fail(http.StatusNotAcceptable, nil, wire.Errorf(wire.CodeInvalidRequest, "a GET must accept text/event-stream"))
 		return
@@ -140,7 +141,7 @@ func (v *visit) serveStream() {
 	if lastEventID := v.r.Header.Get(wire.HeaderLastEventID); lastEventID == "" {
 		reader = c.Streams.Standalone().Attach()
 	} else if reader, standalone = c.Streams.Resume(lastEventID); reader == nil {
-		v.fail(http.StatusBadRequest, nil, wire.Errorf(wire.CodeInvalidRequest, "the stream of that Last-Event-ID is no longer kept"))
+		v.fail(http.StatusBadRequest, nil, wire.Errorf(wire.CodeInvalidRequest, "the stream of that Last-Event-ID is no longer kept; a call that it was for may have run, and was not repeated"))
 		return
 	}
 	if standalone { // It would otherwise keep Caddy from stopping.
@@ -154,9 +155,8 @@ func (v *visit) serveStream() {
 func primes(c *gateway.Conversation) bool { return c.Revision() == wire.Revision20251125 }
 
 func (v *visit) endSession() {
-	if c, ok := v.session(nil); ok {
-		defer c.Release()
+	v.inSession(nil, true, func(c *gateway.Conversation) {
 		c.Close()
 		v.w.WriteHeader(http.StatusNoContent)
-	}
+	})
 }

@@ -6,8 +6,6 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
@@ -31,21 +29,23 @@ func (v *visit) serveStateless(m *wire.Message) {
 		}
 	}
 	if v.caller.Indistinct { // No state depends on this; it keeps strangers out of each other's queues and accounts.
-		address, _ := caddyhttp.GetVar(v.r.Context(), caddyhttp.ClientIPVarKey).(string)
-		key = fmt.Sprintf("%s %x %s", address, sha256.Sum256(fmt.Appendf(nil, "%q", v.caller.Passed)), key)
+		key = fmt.Sprintf("%s %x %s", v.clientIP(), sha256.Sum256(fmt.Appendf(nil, "%q", v.caller.Passed)), key)
 	}
-	c, err := v.gateway.Stateless(v.caller, key)
-	if err != nil {
-		v.refuseConversation(m.ID, err)
-		return
-	}
-	defer c.Release()
-	if m.Method == wire.MethodListen {
-		defer v.endWhenUnwelcome()()
-	}
-	reply := v.newReply(c)
-	reply.add(m.ID, c.Handle(v.r.Context(), &gateway.Request{Message: m, Sender: v.caller, Outlet: reply, CheckHeaders: v.checkParamHeaders}))
-	reply.finish(false)
+	v.endless = m.Method == wire.MethodListen
+	v.settle(m.ID, func() error {
+		c, err := v.gateway.Stateless(v.r.Context(), v.caller, key, m)
+		if err != nil {
+			return err
+		}
+		defer c.Release()
+		if v.endless {
+			defer v.endWhenUnwelcome()()
+		}
+		reply := v.newReply(c)
+		reply.add(m.ID, c.Handle(v.r.Context(), &gateway.Request{Message: m, Sender: v.caller, Outlet: reply, CheckHeaders: v.checkParamHeaders}))
+		reply.finish(false)
+		return nil
+	})
 }
 
 // validateStateless holds the headers against the body, before it asks whether the version is one that we speak.

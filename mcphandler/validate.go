@@ -22,7 +22,7 @@ const (
 func (h *Handler) validate() error {
 	errs := []error{
 		labelled("name", h.validName()), labelled("path", h.validPath()), labelled("public_url", h.validPublicURL()),
-		labelled("max_message", h.validMaxMessage()), labelled("max_name_length", h.validMaxName()),
+		labelled("max_message", h.validMaxMessage()), labelled("max_name_length", h.validMaxName()), h.validStore(),
 	}
 	for _, origin := range h.Origins {
 		errs = append(errs, labelled("origins", validOrigin(origin)))
@@ -66,6 +66,13 @@ func (h *Handler) validPath() error {
 func (h *Handler) validPublicURL() error {
 	if _, ok := originOf(h.PublicURL); h.PublicURL != "" && (!ok || !strings.HasPrefix(h.PublicURL, "http")) {
 		return fmt.Errorf("%q is not an absolute URL, such as https://example.com/mcp", h.PublicURL)
+	}
+	return nil
+}
+
+func (h *Handler) validStore() error {
+	if h.StoreRaw != nil && h.Secret == "" {
+		return errors.New("a node cannot join a cluster without its secret; make one with: openssl rand -base64 32, and give every node: secret {env.NAME}")
 	}
 	return nil
 }

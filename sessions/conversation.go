@@ -31,6 +31,8 @@ type Conversation struct {
 	Streams Streams
 
 	started time.Time
+	// earlier is how many requests other processes had served when this one began to.
+	earlier int64
 
 	mu sync.Mutex
 	// holds counts the requests and streams that keep the conversation from being idle.
@@ -48,6 +50,17 @@ type Conversation struct {
 // New returns a conversation that is held once, so that it cannot expire before its first request.
 func New(caller *auth.Caller) *Conversation {
 	return &Conversation{ID: strings.ToLower(rand.Text()[:16]), Caller: caller, started: time.Now(), holds: 1}
+}
+
+// perOwner is more streams and questions than a conversation has at one process.
+const perOwner = 1_000_000
+
+// Resume is New for a conversation that other processes have had. Its streams and questions are
+// numbered after theirs, so that a client's late word about one is not taken to be about another.
+func Resume(caller *auth.Caller, id string, started time.Time, requests int64, earlierOwners int) *Conversation {
+	c := &Conversation{ID: id, Caller: caller, started: started, holds: 1, earlier: requests, lastFlight: requests, lastAsked: int64(earlierOwners) * perOwner}
+	c.Streams.first, c.Streams.opened = earlierOwners*perOwner, earlierOwners*perOwner
+	return c
 }
 
 // Hold keeps the conversation from being idle until [Conversation.Release]. It fails if that has ended.
@@ -75,13 +88,24 @@ type Use struct {
 	Active   time.Time `json:"active"`
 	Requests int64     `json:"requests"`
 	InFlight int       `json:"in_flight"`
+	// Earlier is the part of Requests that other processes served first.
+	Earlier int64 `json:"earlier_requests,omitempty"`
+}
+
+// Add counts the use of the same conversation at another process too.
+func (u *Use) Add(other Use) {
+	earlier := min(u.Earlier, other.Earlier)
+	u.Requests, u.Earlier = earlier+u.Requests-u.Earlier+other.Requests-other.Earlier, earlier
+	if u.InFlight += other.InFlight; other.Active.After(u.Active) {
+		u.Active = other.Active
+	}
 }
 
 // Use returns the conversation's.
 func (c *Conversation) Use() Use {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return Use{c.started, cmp.Or(c.released, c.started), c.lastFlight, len(c.flights)}
+	return Use{c.started, cmp.Or(c.released, c.started), c.lastFlight, len(c.flights), c.earlier}
 }
 
 // KeepUntil keeps the conversation from being idle before the given time, as a running task needs.
@@ -98,6 +122,19 @@ func (c *Conversation) idle(now time.Time) (since time.Time, ok bool) {
 	return c.released, c.holds == 0 && !now.Before(c.keepUntil)
 }
 
+// ActiveAt returns the time from which the idle timeout runs.
+func (c *Conversation) ActiveAt(now time.Time) time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.holds == 0 {
+		now = c.released
+	}
+	if c.keepUntil.After(now) {
+		return c.keepUntil
+	}
+	return now
+}
+
 // Ended returns why the conversation ended, or nil.
 func (c *Conversation) Ended() error {
 	c.mu.Lock()
@@ -109,6 +146,17 @@ func (c *Conversation) Ended() error {
 func (c *Conversation) End(cause error) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return c.endLocked(cause)
+}
+
+// EndUnheld is End if nothing holds the conversation.
+func (c *Conversation) EndUnheld(cause error) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.holds == 0 && c.endLocked(cause)
+}
+
+func (c *Conversation) endLocked(cause error) bool {
 	if c.ended != nil {
 		return false
 	}

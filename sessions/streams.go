@@ -9,7 +9,6 @@ import (
 )
 
 const (
-	standaloneName = "0"
 	// How long a finished stream can be resumed, if its end was written and if not.
 	keepWritten   = 30 * time.Second
 	keepUnwritten = 5 * time.Minute
@@ -23,7 +22,8 @@ type Streams struct {
 	mu         sync.Mutex
 	standalone *Stream
 	requests   []*Stream
-	opened     int
+	// first is the number of the standalone stream, and opened that of the latest.
+	first, opened int
 }
 
 // Standalone returns the stream for what is part of no request.
@@ -31,7 +31,7 @@ func (ss *Streams) Standalone() *Stream {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	if ss.standalone == nil {
-		ss.standalone = &Stream{name: standaloneName}
+		ss.standalone = &Stream{name: strconv.Itoa(ss.first)}
 	}
 	return ss.standalone
 }
@@ -41,10 +41,23 @@ func (ss *Streams) Open() *Stream {
 	ss.sweep(time.Now())
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	ss.opened++
+	if ss.opened++; ss.opened%perOwner == 0 {
+		ss.opened++
+	}
 	s := &Stream{name: strconv.Itoa(ss.opened)}
 	ss.requests = append(ss.requests, s)
 	return s
+}
+
+func isStandalone(name string) bool {
+	number, err := strconv.Atoi(name)
+	return err == nil && number%perOwner == 0
+}
+
+// IsOfRequest reports whether an event id, which may be empty, is one of a request's stream.
+func IsOfRequest(eventID string) bool {
+	name, _, found := strings.Cut(eventID, "-")
+	return found && !isStandalone(name)
 }
 
 // Resume returns a reader of what followed an event on its own stream, or nil if that stream is gone.
@@ -54,8 +67,10 @@ func (ss *Streams) Resume(eventID string) (reader *Reader, standalone bool) {
 	if err != nil {
 		return nil, false
 	}
-	if name == standaloneName {
-		return ss.Standalone().attachAfter(number), true
+	if own := ss.Standalone(); name == own.name {
+		return own.attachAfter(number), true
+	} else if isStandalone(name) { // That of an earlier process.
+		return own.Attach(), true
 	}
 	ss.mu.Lock()
 	defer ss.mu.Unlock()

@@ -42,13 +42,25 @@ func (s *Store) Rotate(ctx context.Context) (rotated, unreadable int, err error)
 }
 
 func (s *Store) rotate(ctx context.Context, c Collection, location string) (moved bool, err error) {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	if isPlain := len(path.Base(location)) == 2*sha256.Size; isPlain || s.successor != nil {
+	if isPlain := len(path.Base(location)) == 2*sha256.Size; isPlain {
 		return false, nil
 	}
-	name, data, err := s.load(ctx, c, location)
+	name, _, err := s.load(ctx, c, location)
 	if err != nil || location == s.places(c, name)[0] {
+		return false, ignoreMissing(err)
+	}
+	err = s.Exclusively(ctx, c, name, func() (err error) {
+		moved, err = s.move(ctx, c, location)
+		return err
+	})
+	return moved, err
+}
+
+func (s *Store) move(ctx context.Context, c Collection, location string) (moved bool, err error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	name, data, err := s.load(ctx, c, location)
+	if err != nil || s.successor != nil {
 		return false, ignoreMissing(err)
 	}
 	// A crash may have left it beside a newer one.

@@ -10,7 +10,7 @@ import (
 )
 
 // Save writes the counts that have changed. Its owner calls it every second or so.
-func (s *State) Save(now time.Time) error { return s.save(now, true) }
+func (s *Embedded) Save() error { return s.save(s.now(), true) }
 
 // copied is a tally as it is being saved.
 type copied struct {
@@ -29,7 +29,7 @@ func (t *tally) copy(now time.Time, inAdvance bool) (c copied) {
 	if inAdvance && t.fresh > 0 {
 		c.advance = t.limit.Most / advancesPerLimit
 	}
-	if until := now.Add(advanceLife + t.limit.Window).UnixNano(); c.advance > 0 {
+	if until := now.Add(advanceLife + t.limit.Span()).UnixNano(); c.advance > 0 {
 		stored.Slots = append(slices.Clip(t.Slots), slot{From: until, Until: until, Count: c.advance})
 	}
 	// Until the write has ended, an event must be covered by both the old copy and the new.
@@ -38,11 +38,11 @@ func (t *tally) copy(now time.Time, inAdvance bool) (c copied) {
 	return c
 }
 
-func (s *State) save(now time.Time, inAdvance bool) error {
+func (s *Embedded) save(now time.Time, inAdvance bool) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	s.mu.Lock()
-	db, changed := s.db, make(map[tallyKey]copied, len(s.unsaved))
+	changed := make(map[Key]copied, len(s.unsaved))
 	for key := range s.unsaved {
 		changed[key] = s.tallies[key].copy(now, inAdvance)
 	}
@@ -50,7 +50,7 @@ func (s *State) save(now time.Time, inAdvance bool) error {
 	if s.mu.Unlock(); len(changed) == 0 {
 		return nil
 	}
-	err := db.Update(func(tx *bbolt.Tx) (err error) {
+	err := s.update(func(tx *bbolt.Tx) (err error) {
 		for key, c := range changed {
 			err = errors.Join(err, put(tx, tallyCollection, key[:], c.text))
 		}
@@ -69,10 +69,10 @@ func (s *State) save(now time.Time, inAdvance bool) error {
 	return err
 }
 
-func (s *State) loadTalliesLocked(tx *bbolt.Tx) error {
-	s.tallies, s.unsaved = map[tallyKey]*tally{}, map[tallyKey]struct{}{}
+func (s *Embedded) loadTalliesLocked(tx *bbolt.Tx) error {
+	s.tallies, s.unsaved = map[Key]*tally{}, map[Key]struct{}{}
 	return each(tx, tallyCollection, func(name, value []byte) error {
-		var key tallyKey
+		var key Key
 		copy(key[:], name)
 		s.tallies[key] = new(tally)
 		return json.Unmarshal(value, s.tallies[key])

@@ -1,4 +1,5 @@
-// Package store keeps a gateway's records in Caddy's storage, and its counters and held calls in an embedded database.
+// Package store keeps a gateway's records in Caddy's storage, and its counters, held calls and
+// conversations in an embedded database. In a cluster, a store that the nodes share has both.
 package store
 
 import (
@@ -23,7 +24,10 @@ import (
 )
 
 // formatLine starts every record. A change to the layout of any record gets a new number.
-const formatLine = "mcp_gateway record 1\n"
+const (
+	formatName = "mcp_gateway record "
+	formatLine = formatName + "1\n"
+)
 
 // ErrFormat reports a record in a format that this version does not know.
 var ErrFormat = errors.New("the record is in an unknown format; a newer version may have written it")
@@ -39,10 +43,13 @@ type Store struct {
 	successor *Store
 }
 
+// Root returns the folder of Caddy's storage that has a gateway's records.
+func Root(gateway string) string { return path.Join("mcp_gateway", gateway) }
+
 // Open returns the store of a gateway, whose name must be safe in a path. With
 // keys nil it uses the stored secret, which it makes the first time.
 func Open(ctx context.Context, storage certmagic.Storage, gateway string, keys *Keys) (*Store, error) {
-	s := &Store{Keys: keys, storage: storage, root: path.Join("mcp_gateway", gateway)}
+	s := &Store{Keys: keys, storage: storage, root: Root(gateway)}
 	if keys != nil {
 		return s, nil
 	}
@@ -171,6 +178,9 @@ func (s *Store) save(ctx context.Context, c Collection, name string, data []byte
 	if !c.Plain {
 		data = s.Keys.Seal(fmt.Appendf(nil, "%q\n%s", name, data), []byte(places[0]))
 	}
+	if err := s.spareOtherFormat(ctx, places[0]); err != nil {
+		return err
+	}
 	if err := s.storage.Store(ctx, places[0], append([]byte(formatLine), data...)); err != nil {
 		return err
 	}
@@ -207,9 +217,51 @@ func (s *Store) Delete(ctx context.Context, c Collection, name string) error {
 
 func (s *Store) deleteAll(ctx context.Context, locations []string) (err error) {
 	for _, location := range locations {
-		err = errors.Join(err, ignoreMissing(s.storage.Delete(ctx, location)))
+		if refusal := s.spareOtherFormat(ctx, location); refusal != nil {
+			err = errors.Join(err, refusal)
+		} else {
+			err = errors.Join(err, ignoreMissing(s.storage.Delete(ctx, location)))
+		}
 	}
 	return err
+}
+
+// spareOtherFormat keeps what a newer version has written from being overwritten or deleted. A record that is only damaged may be.
+func (s *Store) spareOtherFormat(ctx context.Context, location string) error {
+	record, err := s.storage.Load(ctx, location)
+	if bytes.HasPrefix(record, []byte(formatName)) && !bytes.HasPrefix(record, []byte(formatLine)) {
+		return fmt.Errorf("%s: %w", location, ErrFormat)
+	}
+	return ignoreMissing(err)
+}
+
+// sharedStorage is storage whose nodes can tell each other of changes.
+type sharedStorage interface {
+	Outdate(collection string)
+	Edition(collection string) int64
+}
+
+// Among is Exclusively for a change that a mutex already guards within each process. By itself, a gateway then needs no lock in storage.
+func (s *Store) Among(ctx context.Context, c Collection, name string, change func() error) error {
+	if _, shared := s.storage.(sharedStorage); shared {
+		return s.Exclusively(ctx, c, name, change)
+	}
+	return change()
+}
+
+// Outdate tells the other nodes that what they remember of a collection's records may be wrong.
+func (s *Store) Outdate(c Collection) {
+	if shared, ok := s.storage.(sharedStorage); ok {
+		shared.Outdate(c.Name)
+	}
+}
+
+// Edition returns a number that changes when another node has outdated a collection, or may have.
+func (s *Store) Edition(c Collection) int64 {
+	if shared, ok := s.storage.(sharedStorage); ok {
+		return shared.Edition(c.Name)
+	}
+	return 0
 }
 
 // Exclusively runs change while no other, in any process that shares the storage, does so for the record.
@@ -237,7 +289,9 @@ func (s *Store) Prune(ctx context.Context, c Collection, before time.Time) error
 	locations, err := s.locations(ctx, c)
 	for _, location := range locations {
 		if info, statErr := s.storage.Stat(ctx, location); statErr == nil && info.Modified.Before(before) {
-			err = errors.Join(err, ignoreMissing(s.storage.Delete(ctx, location)))
+			if failure := s.deleteAll(ctx, []string{location}); !errors.Is(failure, ErrFormat) {
+				err = errors.Join(err, failure)
+			}
 		}
 	}
 	return err

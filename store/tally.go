@@ -1,7 +1,7 @@
 package store
 
 import (
-	"crypto/sha256"
+	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -10,34 +10,11 @@ import (
 const (
 	tallyCollection = "tallies"
 	maxTallies      = 500_000
-	// slotsPerWindow bounds a tally's size. An event may count for this fraction of the window too long, never too short.
-	slotsPerWindow = 64
 	// A busy window is stored with this fraction of its limit counted in advance, for events
 	// of the next advanceLife. Those need not wait for the disk, and a crash loses none of them.
 	advancesPerLimit = 100
 	advanceLife      = 2 * time.Second
 )
-
-// Limit is a sliding window over the events that are counted under a name.
-type Limit struct {
-	// Name may be any text. Limits share their count if both name and window are the same.
-	Name   string
-	Window time.Duration
-	// Most is how many events the window admits; zero only counts.
-	Most int
-}
-
-// Exceeded says which limit is full, and for how much longer.
-type Exceeded struct {
-	Index int
-	Wait  time.Duration
-}
-
-type tallyKey [sha256.Size]byte
-
-func (l Limit) key() tallyKey {
-	return sha256.Sum256(fmt.Appendf(make([]byte, 0, 128), "%d %s", l.Window, l.Name))
-}
 
 // tally is the events of one window, oldest first.
 type tally struct {
@@ -82,27 +59,26 @@ func (t *tally) wait(now time.Time, events int) time.Duration {
 
 func (t *tally) add(now time.Time, window time.Duration) {
 	until := now.Add(window).UnixNano()
-	if n := len(t.Slots); n == 0 || until-t.Slots[n-1].From > int64(window/slotsPerWindow) {
+	if n := len(t.Slots); n == 0 || until-t.Slots[n-1].From > int64(window/SlotsPerWindow) {
 		t.Slots = append(t.Slots, slot{From: until})
 	}
 	last := &t.Slots[len(t.Slots)-1]
 	last.Until, last.Count = max(last.Until, until), last.Count+1
 }
 
-// Spend counts one event under every limit, or under none if one is full.
-// When it returns, the disk has at least that count. Of a limit that only counts, it has at least one event.
-func (s *State) Spend(now time.Time, limits ...Limit) (*Exceeded, error) {
-	exceeded, uncovered, err := s.spend(now, limits)
+// Spend implements [State]. When it returns, the disk has at least that count. Of a limit that only counts, it has at least one event.
+func (s *Embedded) Spend(_ context.Context, limits ...Limit) (*Exceeded, error) {
+	exceeded, uncovered, err := s.spend(s.now(), limits)
 	if uncovered {
-		err = s.Save(now)
+		err = s.Save()
 	}
 	return exceeded, err
 }
 
-func (s *State) spend(now time.Time, limits []Limit) (exceeded *Exceeded, uncovered bool, err error) {
-	keys := make([]tallyKey, len(limits))
+func (s *Embedded) spend(now time.Time, limits []Limit) (exceeded *Exceeded, uncovered bool, err error) {
+	keys := make([]Key, len(limits))
 	for i, limit := range limits {
-		keys[i] = limit.key()
+		keys[i] = limit.Key()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -136,23 +112,45 @@ func (s *State) spend(now time.Time, limits []Limit) (exceeded *Exceeded, uncove
 		} else {
 			uncovered = uncovered || t.covered <= 0 || !now.Before(t.coveredUntil)
 		}
-		t.add(now, limits[i].Window)
+		t.add(now, limits[i].Span())
 		t.limit, t.fresh, t.covered = Limit{Window: limits[i].Window, Most: limits[i].Most}, t.fresh+1, t.covered-1
 		s.unsaved[key] = struct{}{}
 	}
 	return nil, uncovered, nil
 }
 
-// Spent returns how many events are in a limit's window.
-func (s *State) Spent(now time.Time, limit Limit) (int, error) {
+// Spent implements [State].
+func (s *Embedded) Spent(_ context.Context, limits ...Limit) ([]int, error) {
+	counts := make([]int, len(limits))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err := s.openLocked()
-	return s.tallies[limit.key()].count(now), err
+	for i, limit := range limits {
+		counts[i] = s.tallies[limit.Key()].count(s.now())
+	}
+	return counts, err
+}
+
+// Forget implements [State]. The disk follows with the next save.
+func (s *Embedded) Forget(_ context.Context, limits ...Limit) error {
+	if len(limits) == 0 {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.openLocked(); err != nil {
+		return err
+	}
+	for _, limit := range limits {
+		delete(s.tallies, limit.Key())
+		s.unsaved[limit.Key()] = struct{}{}
+	}
+	return nil
 }
 
 // Expire forgets the windows that have emptied.
-func (s *State) Expire(now time.Time) {
+func (s *Embedded) Expire() {
+	now := s.now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for key, t := range s.tallies {

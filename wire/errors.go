@@ -42,6 +42,7 @@ const (
 	CodeAtCapacity         Code = -31020
 	CodeTooLarge           Code = -31021
 	CodeInterrupted        Code = -31030
+	CodeStoreUnavailable   Code = -31040
 )
 
 // Error is the error of a JSON-RPC failure.

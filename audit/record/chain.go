@@ -16,6 +16,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -34,13 +35,14 @@ type end struct {
 	head string
 	// torn is set if a crash or a full disk cut that line short.
 	torn bool
-	// closed is set if its conversation has ended. A call that this interrupts, or a held one, can still add lines.
+	// closed is set if its conversation has ended, or left this process. A call that this interrupts, or a held one, can still add lines.
 	closed bool
 }
 
-func closes(line []byte) bool {
-	event := `"event":"conversation_`
-	return bytes.Contains(line, []byte(event+`end"`)) || bytes.Contains(line, []byte(event+`kill"`))
+// closes reports whether a file is closed after a line.
+func closes(line []byte, wasClosed bool) bool {
+	is := func(kind audit.Kind) bool { return bytes.Contains(line, []byte(`"event":"`+kind+`"`)) }
+	return is(audit.ConversationEnd) || is(audit.ConversationKill) || is(audit.ConversationPause) || wasClosed && !is(audit.ConversationResume)
 }
 
 func digest(line []byte) string {
@@ -70,7 +72,7 @@ func appendLine(path string, line wire.Object, sync bool) (next end, err error) 
 		}
 		return r
 	}, line.With("prev", wire.String(last.head)).Value().Visible())
-	next = end{head: digest(text), closed: last.closed || closes(text)}
+	next = end{head: digest(text), closed: closes(text, last.closed)}
 	// A torn line stays, and is a link like any other: nothing that was written is ever changed.
 	if last.torn {
 		text = append([]byte("\n"), text...)
@@ -107,7 +109,7 @@ func endOf(file *os.File) (end, error) {
 	for lines := bufio.NewReader(io.NewSectionReader(file, 0, size)); err == nil; {
 		var line []byte
 		if line, err = lines.ReadBytes('\n'); len(line) > 0 {
-			last, closed = line, closed || closes(line)
+			last, closed = line, closes(line, closed)
 		}
 	}
 	if !errors.Is(err, io.EOF) {

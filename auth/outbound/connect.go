@@ -225,6 +225,6 @@ func (o *OAuth) redeem(ctx context.Context, attempt *offer, answer url.Values) e
 	}
 	g.Access, g.Refresh, g.Made = provider.AccessToken(issued), issued.RefreshToken, time.Now()
 	owner := o.ownerOf(g.By)
-	defer o.keeper.tokens.Remove(owner)
+	defer o.forgetToken(owner)
 	return o.exclusively(ctx, owner, func() error { return o.save(ctx, owner, g) })
 }

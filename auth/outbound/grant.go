@@ -94,6 +94,7 @@ func (o *OAuth) Token(ctx context.Context, caller *auth.Caller, rebuff *auth.Reb
 	if rebuff != nil && rebuff.Status == http.StatusForbidden {
 		return o.stepUp(ctx, owner, rebuff)
 	}
+	o.keeper.follow(o.binding.Store().Edition(grants))
 	token, err := o.keeper.token(ctx, owner, rebuff, func(ctx context.Context) (auth.Token, error) { return o.current(ctx, owner, rebuff) })
 	if err == nil && !token.Usable(rebuff) && (rebuff != nil || o.binding.URL == "") {
 		err = o.loginError(rebuff)
@@ -185,10 +186,16 @@ func (o *OAuth) GrantFor(ctx context.Context, caller *auth.Caller) (auth.Grant, 
 	return shown, err
 }
 
+// forgetToken has every node read a grant again.
+func (o *OAuth) forgetToken(owner string) {
+	o.keeper.forget(owner)
+	o.binding.Store().Outdate(grants)
+}
+
 // Forget implements [auth.LoginCredentials].
 func (o *OAuth) Forget(ctx context.Context, callerID string) (had bool, err error) {
 	owner := o.ownerOf(callerID)
-	defer o.keeper.forget(owner)
+	defer o.forgetToken(owner)
 	err = o.exclusively(ctx, owner, func() error {
 		g, err := o.grantOf(ctx, owner)
 		if had = g != nil; !had {

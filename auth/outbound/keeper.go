@@ -21,6 +21,7 @@ type keeper struct {
 	// forgetting is held to keep a token, unless forgotten has moved on since it was asked for.
 	forgetting sync.Mutex
 	forgotten  atomic.Int64
+	edition    atomic.Int64
 }
 
 func newKeeper() *keeper {
@@ -33,6 +34,17 @@ func (k *keeper) forget(key string) {
 	defer k.forgetting.Unlock()
 	k.forgotten.Add(1)
 	k.tokens.Remove(key)
+}
+
+// follow forgets all tokens if the edition of the records that they come from has changed.
+func (k *keeper) follow(edition int64) {
+	if edition != k.edition.Load() {
+		k.forgetting.Lock()
+		defer k.forgetting.Unlock()
+		k.forgotten.Add(1)
+		k.tokens.Purge()
+		k.edition.Store(edition)
+	}
 }
 
 // kept also returns the lack of a token, until a backend asks for one.

@@ -167,7 +167,10 @@ func (s *Server) finishLogin(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return fault{"access_denied", "You have logged in, but " + err.Error() + "."}
 	}
-	if s.noteVisitor(w, caller); a.Back != "" {
+	if err := s.noteVisitor(r.Context(), w, caller); err != nil {
+		return err
+	}
+	if a.Back != "" {
 		web.SeeOther(w, a.Back)
 		return nil
 	}

@@ -49,7 +49,7 @@ func (s *Server) grant(r *http.Request) (answer any, err error) {
 }
 
 func (s *Server) redeem(ctx context.Context, t ticket, client string, form url.Values) (any, error) {
-	return s.exchange(ctx, t, client, func(l *login) error {
+	return s.exchange(ctx, t, client, false, func(l *login) error {
 		switch {
 		case oauth2.S256ChallengeFromVerifier(form.Get("code_verifier")) != l.Challenge:
 			return fault{"invalid_grant", "The code_verifier is not that of the code."}
@@ -61,26 +61,32 @@ func (s *Server) redeem(ctx context.Context, t ticket, client string, form url.V
 }
 
 func (s *Server) refresh(ctx context.Context, t ticket, client string) (any, error) {
+	// A request at another node may get ahead of this one from here on, and that is no reuse either.
+	arrived, err := s.loginOf(ctx, t)
+	if err != nil {
+		return nil, err
+	}
 	if err := s.renew(ctx, t, func(l *login) bool { return l.Client == client && l.Serial == t.Serial }); err != nil {
 		return nil, err
 	}
-	return s.exchange(context.WithoutCancel(ctx), t, client, func(*login) error { return nil })
+	return s.exchange(context.WithoutCancel(ctx), t, client, arrived != nil && arrived.Serial == t.Serial, func(*login) error { return nil })
 }
 
-// exchange spends a ticket on new tokens. prepare comes first, so that whoever has only seen a code cannot end the login with it.
-func (s *Server) exchange(ctx context.Context, t ticket, client string, prepare func(*login) error) (answer any, err error) {
+// exchange spends a ticket on new tokens, or shares those of the request that has overtaken it, if it was good on arrival.
+// prepare comes first, so that whoever has only seen a code cannot end the login with it.
+func (s *Server) exchange(ctx context.Context, t ticket, client string, wasGood bool, prepare func(*login) error) (answer any, err error) {
 	err = s.useLogin(ctx, t, client, func(l *login) error {
 		if err := prepare(l); err != nil {
 			return err
 		}
-		if t.Serial != l.Serial {
+		if t.Serial != l.Serial && (!wasGood || t.Serial+1 != l.Serial) {
 			return ending("a code or refresh token was used twice, and may have been stolen")
 		}
 		if _, err := s.admit(l); err != nil {
 			return ending(err.Error())
 		}
-		l.Serial++
-		t.Serial = l.Serial
+		t.Serial++
+		l.Serial = t.Serial
 		lifetime := min(s.tokenLifetime(), time.Until(s.endOf(l)))
 		token, err := s.signAccessToken(t, l, lifetime)
 		answer = map[string]any{"access_token": token, "token_type": "Bearer", "expires_in": int(lifetime.Seconds()), "refresh_token": s.site.Seal(grantRefresh, t)}

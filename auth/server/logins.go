@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/web"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
 )
 
@@ -86,6 +87,10 @@ func (s *Server) changeLogins(ctx context.Context, user string, change func([]*l
 	turn := &turns[crc32.ChecksumIEEE([]byte(user))%uint32(len(turns))]
 	turn.Lock()
 	defer turn.Unlock()
+	return s.site.Store().Among(ctx, logins, user, func() error { return s.rewriteLogins(ctx, user, change) })
+}
+
+func (s *Server) rewriteLogins(ctx context.Context, user string, change func([]*login) []*login) error {
 	all, before, err := s.loginsOf(ctx, user)
 	if err != nil {
 		return err
@@ -103,7 +108,8 @@ func (s *Server) changeLogins(ctx context.Context, user string, change func([]*l
 
 func (s *Server) addLogin(ctx context.Context, user string, l *login) error {
 	s.pruning.Do(func() {
-		if err := s.site.Store().Prune(ctx, logins, time.Now().Add(-max(longestDefault, time.Duration(s.LoginLifetime)))); err != nil {
+		records, before := s.site.Store(), time.Now().Add(-max(longestDefault, time.Duration(s.LoginLifetime)))
+		if err := errors.Join(records.Prune(ctx, logins, before), records.Prune(ctx, visitors, time.Now().Add(-web.StepTimeout))); err != nil {
 			s.logger.Warn("deleting old logins", zap.Error(err))
 		}
 	})
@@ -113,9 +119,15 @@ func (s *Server) addLogin(ctx context.Context, user string, l *login) error {
 		return append(all[surplus:], l)
 	})
 	if surplus > 0 {
-		s.tokens.Forget()
+		s.forgetTokens()
 	}
 	return err
+}
+
+// forgetTokens has every node verify every token again.
+func (s *Server) forgetTokens() {
+	s.tokens.Forget()
+	s.site.Store().Outdate(logins)
 }
 
 // ending is the error with which a use of a login ends it.
@@ -140,7 +152,7 @@ func (s *Server) useLogin(ctx context.Context, t ticket, client string, use func
 		return err
 	}
 	if why, ended := errors.AsType[ending](outcome); ended {
-		s.tokens.Forget()
+		s.forgetTokens()
 		s.logger.Info("a login has ended", zap.String("caller", t.User), zap.Error(why))
 		return fault{"invalid_grant", "The login has ended, since " + string(why) + ". Log in again."}
 	}

@@ -10,11 +10,11 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
-	lru "github.com/hashicorp/golang-lru/v2"
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
@@ -57,7 +57,8 @@ type Server struct {
 	documents        provider.Guarded
 	lookups          *provider.Limiter
 	pruning, warning rate.Sometimes
-	visitors         *lru.Cache[string, *auth.Caller]
+	// edition is that of the logins when the verdicts on tokens were last dropped.
+	edition atomic.Int64
 }
 
 // CaddyModule returns the Caddy module information.
@@ -72,7 +73,6 @@ func (s *Server) Provision(ctx caddy.Context) error {
 	}
 	s.logger, s.pruning.Interval, s.warning.Interval = ctx.Logger(), day, day
 	s.tokens, s.documents, s.lookups = bearer.NewSource(s.logger, "", s.verifyAccessToken), provider.NewGuarded(s.ClientHosts), provider.NewLimiter()
-	s.visitors, _ = lru.New[string, *auth.Caller](maxVisitors) // Only a size below one fails.
 	return s.Upstream.provision()
 }
 
@@ -103,7 +103,13 @@ func (s *Server) Bind(site auth.Site) error {
 }
 
 // Identify implements [auth.Source].
-func (s *Server) Identify(r *http.Request) (*auth.Caller, error) { return s.tokens.Identify(r) }
+func (s *Server) Identify(r *http.Request) (*auth.Caller, error) {
+	if edition := s.site.Store().Edition(logins); edition != s.edition.Load() {
+		s.tokens.Forget()
+		s.edition.Store(edition)
+	}
+	return s.tokens.Identify(r)
+}
 
 // Login implements [auth.OAuthSource].
 func (s *Server) Login() (issuer string, scopes []string) { return s.issuer, nil }

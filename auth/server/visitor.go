@@ -1,14 +1,17 @@
 package server
 
 import (
+	"context"
 	"net/http"
 	"time"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/web"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
 )
 
-const maxVisitors = 1024
+// visitors has each user as their latest login described them. Groups and claims can be too many for a cookie.
+var visitors = store.Collection{Name: "visitors"}
 
 // visitor is the cookie of a browser whose user has just logged in.
 type visitor struct {
@@ -16,9 +19,9 @@ type visitor struct {
 	Expires int64
 }
 
-func (s *Server) noteVisitor(w http.ResponseWriter, caller *auth.Caller) {
-	s.visitors.Add(caller.ID, caller) // Groups and claims can be too many for a cookie.
+func (s *Server) noteVisitor(ctx context.Context, w http.ResponseWriter, caller *auth.Caller) error {
 	s.site.SetCookie(w, "visitor", s.site.Seal("visitor", visitor{caller.ID, time.Now().Add(web.StepTimeout).Unix()}))
+	return s.site.Store().SaveJSON(ctx, visitors, caller.ID, caller)
 }
 
 // Visitor implements [auth.ServingSource].
@@ -27,7 +30,7 @@ func (s *Server) Visitor(r *http.Request) (id string, caller *auth.Caller) {
 	if !s.site.Open("visitor", s.site.Cookie(r, "visitor"), &v) || time.Now().Unix() > v.Expires {
 		return "", nil
 	}
-	caller, _ = s.visitors.Get(v.User)
+	_, _ = s.site.Store().LoadJSON(r.Context(), visitors, v.User, &caller) // Without it there is only the id.
 	return v.User, caller
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -105,9 +106,9 @@ func (b *Budget) SetOwn(fields map[string]json.RawMessage) {
 func (b *Budget) Patterns() []checks.Pattern { return b.patterns }
 
 // CheckMessage implements [checks.MessageCheck].
-func (b *Budget) CheckMessage(_ context.Context, m *checks.Message) checks.Verdict {
+func (b *Budget) CheckMessage(ctx context.Context, m *checks.Message) checks.Verdict {
 	if m.IsToolCall() && !m.Counted {
-		return b.spend(m)
+		return b.spend(ctx, m)
 	}
 	if b.MaxResult == 0 || m.Target.Kind == checks.Prompt {
 		return checks.Allow()
@@ -125,44 +126,8 @@ func asksForInput(m *checks.Message) bool {
 	return m.Body.Get("resultType").Text() == wire.ResultInputRequired && (m.Answers == wire.MethodCallTool || m.Answers == wire.MethodReadResource)
 }
 
-func (b *Budget) spend(m *checks.Message) checks.Verdict {
-	if b.MaxCalls == 0 {
-		return b.spendRates(m)
-	}
-	counter := b.counter(m)
-	if !m.Conversation.Count(counter, 1, b.MaxCalls) {
-		return exhausted(m, fmt.Sprint("max_calls ", b.MaxCalls),
-			fmt.Sprintf("this conversation has used its budget of %d tool calls; stop calling tools, and tell the user", b.MaxCalls))
-	}
-	verdict := b.spendRates(m)
-	if verdict.Action != checks.Allowed {
-		m.Conversation.Count(counter, -1, b.MaxCalls)
-	}
-	return verdict
-}
-
-func (b *Budget) counter(m *checks.Message) string {
-	if b.ownMaxCalls {
-		return "max_calls " + m.Target.Backend
-	}
-	return "max_calls"
-}
-
-// Preview implements [checks.Previewer].
-func (b *Budget) Preview(m *checks.Message) (verdict checks.Verdict, known bool) {
-	if b.MaxCalls > 0 && !m.Conversation.Count(b.counter(m), 0, b.MaxCalls-1) {
-		return checks.Deny(fmt.Sprint("max_calls ", b.MaxCalls), "the conversation has used it up"), true
-	}
-	rates, limits := b.ratesFor(m)
-	for i, limit := range limits {
-		if spent, err := m.Host.State().Spent(time.Now(), limit); err != nil || spent >= limit.Most {
-			return checks.Deny(rates[i].String(), "the caller has used it up for now"), err == nil
-		}
-	}
-	return checks.Allow(), true
-}
-
-func (b *Budget) ratesFor(m *checks.Message) (rates []Rate, limits []store.Limit) {
+// limitsFor returns the limits that a call counts under: those of its rates, and then that of max_calls.
+func (b *Budget) limitsFor(m *checks.Message) (rates []Rate, limits []store.Limit, err error) {
 	for i, rate := range b.Rates {
 		if b.patterns[i].Matches(m.Target) {
 			rates = append(rates, rate)
@@ -171,21 +136,59 @@ func (b *Budget) ratesFor(m *checks.Message) (rates []Rate, limits []store.Limit
 			})
 		}
 	}
-	return rates, limits
+	if b.MaxCalls == 0 {
+		return rates, limits, nil
+	}
+	name := "max_calls"
+	if b.ownMaxCalls {
+		name += " " + m.Target.Backend
+	}
+	counter, err := m.Conversation.Counter(name, b.MaxCalls)
+	return rates, append(limits, counter), err
 }
 
-func (b *Budget) spendRates(m *checks.Message) checks.Verdict {
-	rates, limits := b.ratesFor(m)
-	if limits == nil {
-		return checks.Allow()
+// rule names one of those limits.
+func (b *Budget) rule(rates []Rate, limit int) string {
+	if limit < len(rates) {
+		return rates[limit].String()
 	}
-	exceeded, err := m.Host.State().Spend(time.Now(), limits...)
-	if err != nil {
-		m.Report(audit.Error, "budget", rates[0].String(), err.Error())
-		return checks.Deny(rates[0].String(), "the gateway could not count this call, so it was not sent; tell the user")
+	return fmt.Sprint("max_calls ", b.MaxCalls)
+}
+
+// Preview implements [checks.Previewer].
+func (b *Budget) Preview(m *checks.Message) (verdict checks.Verdict, known bool) {
+	rates, limits, err := b.limitsFor(m)
+	var spent []int
+	if limits != nil && err == nil {
+		spent, err = m.Host.State().Spent(context.Background(), limits...)
 	}
-	if exceeded == nil {
+	for i, limit := range slices.Backward(limits) {
+		switch {
+		case err == nil && spent[i] < limit.Most:
+		case i == len(rates):
+			return checks.Deny(b.rule(rates, i), "the conversation has used it up"), err == nil
+		default:
+			return checks.Deny(b.rule(rates, i), "the caller has used it up for now"), err == nil
+		}
+	}
+	return checks.Allow(), true
+}
+
+func (b *Budget) spend(ctx context.Context, m *checks.Message) checks.Verdict {
+	rates, limits, err := b.limitsFor(m)
+	var exceeded *store.Exceeded
+	if limits != nil && err == nil {
+		exceeded, err = m.Host.State().Spend(ctx, limits...)
+	}
+	switch {
+	case err != nil:
+		m.Report(audit.Error, "budget", b.rule(rates, 0), err.Error())
+		return checks.Deny(b.rule(rates, 0), "the gateway could not count this call, as its store is unavailable, so it was not sent; tell the user")
+	case exceeded == nil:
 		return checks.Allow()
+	case exceeded.Index == len(rates):
+		return exhausted(m, b.rule(rates, exceeded.Index),
+			fmt.Sprintf("this conversation has used its budget of %d tool calls; stop calling tools, and tell the user", b.MaxCalls))
 	}
 	rate, seconds := rates[exceeded.Index], int64(math.Ceil(exceeded.Wait.Seconds()))
 	verdict := exhausted(m, rate.String(), fmt.Sprintf("the tool %s may be called %d times in %s; retry in %d s",

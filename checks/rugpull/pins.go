@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aymanbagabas/go-udiff"
@@ -33,6 +34,8 @@ var collection = store.Collection{Name: "pins", Plain: true}
 type Pins struct {
 	host  checks.Host
 	books *lru.Cache[owner, *book]
+	// edition is the store's when the books were last dropped.
+	edition atomic.Int64
 	// mu is held from reading a book in storage until it is cached.
 	mu sync.Mutex
 }
@@ -48,14 +51,30 @@ func PinsOf(host checks.Host) *Pins {
 }
 
 func (p *Pins) cached(ctx context.Context, o owner) (*book, error) {
+	if edition := p.host.Store().Edition(collection); edition != p.edition.Load() {
+		p.mu.Lock()
+		p.books.Purge()
+		p.edition.Store(edition)
+		p.mu.Unlock()
+	}
 	if b, ok := p.books.Get(o); ok {
 		return b, nil
 	}
-	return p.update(ctx, o, func(*book) bool { return false })
+	return p.read(ctx, o, func(*book) bool { return false })
 }
 
-// update reads a book afresh, since another Caddy may share the storage, and saves it if edit says so.
-func (p *Pins) update(ctx context.Context, o owner, edit func(*book) (changed bool)) (*book, error) {
+// update lets edit change a book while no other node does.
+func (p *Pins) update(ctx context.Context, o owner, edit func(*book) (changed bool)) error {
+	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
+	defer cancel()
+	return p.host.Store().Among(ctx, collection, o.recordName(), func() error {
+		_, err := p.read(ctx, o, edit)
+		return err
+	})
+}
+
+// read reads a book afresh, since another Caddy may share the storage, and saves it if edit says so.
+func (p *Pins) read(ctx context.Context, o owner, edit func(*book) (changed bool)) (*book, error) {
 	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
 	defer cancel()
 	p.mu.Lock()
@@ -88,7 +107,7 @@ func (p *Pins) note(ctx context.Context, o owner, mode Mode, listings []checks.L
 		return err
 	}
 	var events []*audit.Event
-	if _, err := p.update(ctx, o, func(b *book) bool {
+	if err := p.update(ctx, o, func(b *book) bool {
 		for _, listing := range listings {
 			if !b.lacks(&listing) {
 				continue
@@ -176,7 +195,7 @@ func (p *Pins) Decide(ctx context.Context, decided *Change, decision audit.Outco
 		return fmt.Errorf("change %s was stored under another secret, so it cannot be reviewed until its backend lists it again", decided.ID)
 	}
 	found := false
-	if _, err := p.update(ctx, decided.owner, func(b *book) bool {
+	if err := p.update(ctx, decided.owner, func(b *book) bool {
 		known := b.Pins[pinName(&checks.Target{Kind: decided.Kind, Name: decided.Name})]
 		if known == nil {
 			return false
@@ -199,6 +218,7 @@ func (p *Pins) Decide(ctx context.Context, decided *Change, decision audit.Outco
 	event := decided.event(decided.Kind, decided.Name, decided.ID, decision)
 	event.Reviewer = reviewer
 	if p.host.Record(event); decision == audit.Approved {
+		p.host.Store().Outdate(collection)
 		p.host.Rejudge()
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/approval"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks/webhook"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/cluster"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/runtime"
 )
@@ -83,6 +84,8 @@ func respond(w http.ResponseWriter, value any, err error) {
 		approval.Fail(w, known.HTTPStatus, known.Err)
 	case errors.Is(err, gateway.ErrNotFound):
 		approval.Fail(w, http.StatusNotFound, err)
+	case errors.Is(err, cluster.ErrUnavailable):
+		approval.Fail(w, http.StatusServiceUnavailable, err)
 	default:
 		approval.Fail(w, http.StatusBadRequest, err)
 	}
@@ -142,7 +145,7 @@ type Status struct {
 func status(r request) (any, error) { //nolint:unparam // It is a route.
 	statuses := []Status{}
 	for _, g := range r.gateways {
-		statuses = append(statuses, Status{g.Status(), webhook.PublicKey(g)})
+		statuses = append(statuses, Status{g.WholeStatus(r.Context()), webhook.PublicKey(g)})
 	}
 	return statuses, nil
 }

@@ -60,7 +60,7 @@ func (r request) question() (g *gateway.Gateway, asked gateway.Question, err err
 	if q.Caller != "" && !strings.Contains(q.Caller, ":") {
 		return nil, asked, errors.New("a caller is written as source:name, such as static:ann")
 	} else if q.Caller != "" {
-		asked.Caller, asked.Unknown = g.CallerNamed(q.Caller)
+		asked.Caller, asked.Unknown = g.CallerNamed(r.Context(), q.Caller)
 	}
 	told := map[checks.Fact]bool{checks.FactName: q.Name != "", checks.FactGroups: q.Groups != nil, checks.FactClaims: q.Claims != nil}
 	asked.Unknown = slices.DeleteFunc(asked.Unknown, func(fact checks.Fact) bool { return told[fact] })
@@ -76,7 +76,7 @@ func (r request) question() (g *gateway.Gateway, asked gateway.Question, err err
 func listSessions(r request) (any, error) { //nolint:unparam // It is a route.
 	all := []gateway.Summary{}
 	for _, g := range r.gateways {
-		all = append(all, g.Conversations()...)
+		all = append(all, g.Conversations(r.Context())...)
 	}
 	return all, nil
 }
@@ -84,7 +84,7 @@ func listSessions(r request) (any, error) { //nolint:unparam // It is a route.
 func endSession(r request) (_ any, err error) {
 	err = errNoGateway
 	for _, g := range r.gateways {
-		if err = g.End(r.PathValue("id"), reviewerName); err == nil {
+		if err = g.End(r.Context(), r.PathValue("id"), reviewerName); !errors.Is(err, gateway.ErrNotFound) {
 			break
 		}
 	}
@@ -129,5 +129,6 @@ func invite(r request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Link{console.Invite(g)}, nil
+	link, err := console.Invite(r.Context(), g)
+	return Link{link}, err
 }

@@ -33,7 +33,7 @@ func statusCommand() *cobra.Command {
 				showStatus(p, status.Status)
 			}
 		})
-		if len(all) == 0 || slices.ContainsFunc(all, func(s admin.Status) bool { return slices.ContainsFunc(s.Backends, isFailing) }) {
+		if len(all) == 0 || slices.ContainsFunc(all, func(s admin.Status) bool { return isUnwell(s.Status) }) {
 			return exitNo
 		}
 		return nil
@@ -42,7 +42,29 @@ func statusCommand() *cobra.Command {
 
 func isFailing(b upstream.Status) bool { return b.State == upstream.Failing }
 
+func isUnwell(s gateway.Status) bool {
+	return s.StoreError != "" || slices.ContainsFunc(s.Backends, isFailing) ||
+		slices.ContainsFunc(s.Nodes, func(n gateway.NodeStatus) bool { return n.State == gateway.Unreachable })
+}
+
+func showNodes(p *printer, status gateway.Status) {
+	table(p, status.Nodes, "", "NODE ADDRESS STATE CONVERSATIONS CONNECTIONS", func(n gateway.NodeStatus) []any {
+		return []any{n.ID, n.Address, n.State, n.Conversations, n.Connections}
+	})
+	for _, n := range status.Nodes {
+		if n.Error != "" {
+			p.line("error: %s", n.Error)
+		}
+	}
+	if status.StoreError != "" {
+		p.line("error: the store is unavailable: %s", status.StoreError)
+	}
+}
+
 func showStatus(p *printer, status gateway.Status) {
+	if status.Nodes != nil {
+		showNodes(p, status)
+	}
 	table(p, status.Backends, "It has no backends.", "BACKEND STATE REVISION TOOLS CONNECTIONS SPARES CONFINEMENT", func(b upstream.Status) []any {
 		var confinement *sandbox.Confinement
 		if json.Unmarshal(caddyconfig.JSON(b.Confinement, nil), &confinement) != nil || confinement == nil {
@@ -89,8 +111,16 @@ func sessionsCommand() *cobra.Command {
 		all, err := ask[[]gateway.Summary](caddy, http.MethodGet, nil, "sessions")
 		if err == nil {
 			p.answer(all, func() {
-				table(p, all, "No conversation is open.", "ID GATEWAY CALLER REVISION AGE IDLE REQUESTS IN_FLIGHT", func(s gateway.Summary) []any {
-					return []any{s.ID, s.Gateway, s.Caller, s.Revision, since(s.Started), since(s.Active), s.Requests, s.InFlight}
+				heading, clustered := "ID GATEWAY CALLER REVISION AGE IDLE REQUESTS IN_FLIGHT", slices.ContainsFunc(all, func(s gateway.Summary) bool { return s.Node != "" })
+				if clustered {
+					heading += " NODE"
+				}
+				table(p, all, "No conversation is open.", heading, func(s gateway.Summary) []any {
+					row := []any{s.ID, s.Gateway, s.Caller, s.Revision, since(s.Started), since(s.Active), s.Requests, s.InFlight}
+					if clustered {
+						row = append(row, s.Node)
+					}
+					return row
 				})
 			})
 		}

@@ -111,9 +111,9 @@ func (s *stdio) accept(m *wire.Message) {
 
 // open answers before the next line is read. A client here cannot start another session, so that one's end is the program's.
 func (s *stdio) open(initialize *wire.Message, end context.CancelCauseFunc) {
-	c, _, err := s.gateway.OpenSession(s.caller, initialize)
+	c, _, err := s.gateway.OpenSession(s.input, s.caller, initialize, false)
 	if err != nil {
-		s.Send(err.Response(initialize.ID))
+		s.Send(gateway.AsWireError(err).Response(initialize.ID))
 		return
 	}
 	s.session = c
@@ -137,9 +137,9 @@ func (s *stdio) serveStateless(m *wire.Message) {
 		s.Send(gateway.UnsupportedVersion(version, gateway.Revisions()).Response(m.ID))
 		return
 	}
-	c, err := s.gateway.Stateless(s.caller, "")
+	c, err := s.gateway.Transient(s.caller, "")
 	if err != nil {
-		s.Send(err.Response(m.ID))
+		s.Send(gateway.AsWireError(err).Response(m.ID))
 		return
 	}
 	defer c.Release()

@@ -2,7 +2,6 @@ package condition
 
 import (
 	"errors"
-	"time"
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/ast"
@@ -71,8 +70,8 @@ func (f *facts) history() ref.Val {
 		if recall.Within > 0 && f.blanks.Hides(checks.FactHistory) {
 			known = false
 		} else if recall.Within > 0 {
-			count, err := f.message.Host.State().Spent(time.Now(), recall.Limit(f.caller))
-			called, known = count > 0, err == nil
+			has, err := recall.HasCalled(f.message, f.caller)
+			called, known = has, err == nil
 		}
 		if !known {
 			return types.NewErr("what has been called cannot be established")

@@ -21,7 +21,7 @@ func (v *visit) showAccount(string) (err error) {
 		if page.Accounts, err = v.gateway.Accounts(v.r.Context(), v.caller); err != nil {
 			return err
 		}
-		if page.Caller = v.caller.ID; v.token != "" && v.caller.Presented == "" {
+		if page.Caller = v.caller.ID; v.Token != "" && v.caller.Presented == "" {
 			server["headers"] = map[string]string{"Authorization": "Bearer YOUR_TOKEN"}
 		}
 	}

@@ -53,7 +53,7 @@ func plot(title string, hour []telemetry.Minute, legend []series, measure func(*
 }
 
 func (v *visit) showActivity(string) error {
-	hour := v.gateway.Activity().LastHour()
+	hour := v.gateway.LastHour(v.r.Context())
 	var total telemetry.Minute
 	for i := range hour {
 		total.Add(&hour[i])

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/cluster"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 )
 
@@ -91,10 +92,11 @@ var (
 func (c *Console) Serve(g *gateway.Gateway, w http.ResponseWriter, r *http.Request, path string) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
 	v := &visit{Console: c, gateway: g, w: w, r: r}
-	v.viewer = v.identify()
-	page, subject, _ := strings.Cut(strings.Trim(path, "/"), "/")
 	var err error
+	v.viewer, err = v.identify()
+	page, subject, _ := strings.Cut(strings.Trim(path, "/"), "/")
 	switch route, ok := routes[r.Method+" "+page]; {
+	case err != nil:
 	case !ok:
 		err = errNoPage
 	case sameOrigin.Check(r) != nil:
@@ -116,6 +118,8 @@ func (c *Console) Serve(g *gateway.Gateway, w http.ResponseWriter, r *http.Reque
 		status = known.status
 	} else if errors.Is(err, gateway.ErrNotFound) {
 		status = http.StatusNotFound
+	} else if v.access < reviewers && errors.Is(err, cluster.ErrUnavailable) { // The cause names a host.
+		err = cluster.ErrUnavailable
 	}
 	_ = v.render(status, "problem", "That did not work", err.Error()) // That page has nothing that could fail.
 }

@@ -1,17 +1,15 @@
 package console
 
 import (
-	"crypto/rand"
+	"context"
 	"crypto/subtle"
 	"errors"
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/approval"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
@@ -25,60 +23,14 @@ const (
 	passLifetime = 8 * time.Hour
 	// A provider is not asked again about whom it has vouched for, so that lasts less long.
 	vouchedLifetime = time.Hour
-	maxPasses       = 16_384
-	maxPassesEach   = 16
-
 	// linkReviewer is who decided, when that was whoever had a link from the admin endpoint.
 	linkReviewer = "console_link"
 )
 
-// pass is a browser's login. What it allows is decided anew for each request.
-type pass struct {
-	token   string
-	vouched *auth.Caller
-	invited bool
-	expires time.Time
-}
-
-// door has the passes and the unopened links, by their secrets. They end with the process.
-type door struct {
-	passes, links *lru.Cache[string, pass]
-
-	mu sync.Mutex
-	// holders has each person's latest passes, so that nobody's logins push out another's.
-	holders *lru.Cache[string, []string]
-}
-
-func (d *door) issue(holder string, p pass) (id string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	id = rand.Text()
-	held, _ := d.holders.Get(holder)
-	if len(held) == maxPassesEach {
-		d.passes.Remove(held[0])
-		held = held[1:]
-	}
-	d.holders.Add(holder, append(held, id))
-	d.passes.Add(id, p)
-	return id
-}
-
-type doorKey struct{}
-
-func doorOf(g *gateway.Gateway) *door {
-	return g.Keep(doorKey{}, func() any { //nolint:forcetypeassert // Nothing else has the key.
-		passes, _ := lru.New[string, pass](maxPasses) // Only a size below one fails.
-		links, _ := lru.New[string, pass](maxPasses)
-		holders, _ := lru.New[string, []string](maxPasses)
-		return &door{passes: passes, links: links, holders: holders}
-	}).(*door)
-}
-
 // Invite returns a link that logs one browser in as an operator.
-func Invite(g *gateway.Gateway) string {
-	ticket := rand.Text()
-	doorOf(g).links.Add(ticket, pass{expires: time.Now().Add(LinkLifetime)})
-	return strings.TrimSuffix(g.Endpoint(), "/") + Path + "/enter/" + ticket
+func Invite(ctx context.Context, g *gateway.Gateway) (string, error) {
+	ticket, err := issue(ctx, g.Store(), linksHolder, pass{Expires: time.Now().Add(LinkLifetime)})
+	return strings.TrimSuffix(g.Endpoint(), "/") + Path + "/enter/" + ticket, err
 }
 
 // viewer is who is looking.
@@ -103,35 +55,38 @@ func (v *visit) cookie(value string) *http.Cookie {
 	return &http.Cookie{Name: name, Value: value, Path: v.Root, Secure: secure, HttpOnly: true, SameSite: http.SameSiteLaxMode}
 }
 
-func (v *visit) identify() *viewer {
-	if cookie, err := v.r.Cookie(v.cookie("").Name); err == nil {
-		if p, ok := doorOf(v.gateway).passes.Get(cookie.Value); ok && time.Now().Before(p.expires) {
-			return v.admit(cookie.Value, p)
-		}
+func (v *visit) identify() (*viewer, error) {
+	cookie, absent := v.r.Cookie(v.cookie("").Name)
+	if absent != nil {
+		return v.admit("", pass{}), nil //nolint:nilerr // A stranger has none.
 	}
-	return v.admit("", pass{})
+	p, err := find(v.r.Context(), v.gateway.Store(), cookie.Value)
+	if p == nil || strings.HasPrefix(cookie.Value, linksHolder) {
+		return v.admit("", pass{}), err
+	}
+	return v.admit(cookie.Value, *p), nil
 }
 
 func (v *visit) admit(passID string, p pass) *viewer {
 	who, request := &viewer{pass: p, passID: passID}, v.r
 	all := append(v.gateway.AllTerms(), v.gateway.Terms(""))
-	reviews := func(terms *approval.Terms) bool { return terms.Admit(p.token, who.caller) != nil }
+	reviews := func(terms *approval.Terms) bool { return terms.Admit(p.Token, who.caller) != nil }
 	// A reviewer's token must not be shown to a source, which may ask a third party about it.
-	if p.token != "" && !slices.ContainsFunc(all, reviews) {
+	if p.Token != "" && !slices.ContainsFunc(all, reviews) {
 		request = request.Clone(request.Context())
-		request.Header.Set("Authorization", "Bearer "+p.token)
+		request.Header.Set("Authorization", "Bearer "+p.Token)
 	}
-	if p.vouched != nil && v.Server != nil && v.Server.Admits(p.vouched) {
-		who.caller = p.vouched
+	if p.Vouched != nil && v.Server != nil && v.Server.Admits(p.Vouched) {
+		who.caller = p.Vouched
 	} else {
 		who.caller, _ = auth.Identify(v.Sources, request)
 	}
 	// Being on this machine opens nothing. Whoever has a link from it gets its user's accounts.
-	if c := who.caller; c != nil && (c.Indistinct || c.Ambient && !p.invited) {
+	if c := who.caller; c != nil && (c.Indistinct || c.Ambient && !p.Invited) {
 		who.caller = nil
 	}
 	switch {
-	case p.invited || reviews(v.gateway.Terms("")):
+	case p.Invited || reviews(v.gateway.Terms("")):
 		who.access = operators
 	case slices.ContainsFunc(all, reviews):
 		who.access = reviewers
@@ -144,7 +99,7 @@ func (v *visit) admit(passID string, p pass) *viewer {
 
 func (v *viewer) name() string {
 	switch {
-	case v.invited:
+	case v.Invited:
 		return linkReviewer
 	case v.caller != nil:
 		return v.caller.ID
@@ -154,16 +109,24 @@ func (v *viewer) name() string {
 
 // reviewerOf returns who the viewer is to a backend, or nil if they do not review it.
 func (v *visit) reviewerOf(backend string) *approval.Reviewer {
-	if v.invited {
+	if v.Invited {
 		return &approval.Reviewer{Name: linkReviewer}
 	}
-	return v.gateway.Terms(backend).Admit(v.token, v.caller)
+	return v.gateway.Terms(backend).Admit(v.Token, v.caller)
 }
 
 func (v *visit) letIn(p pass, lifetime time.Duration) error {
-	p.expires = time.Now().Add(lifetime)
-	doorOf(v.gateway).passes.Remove(v.passID)
-	http.SetCookie(v.w, v.cookie(doorOf(v.gateway).issue(v.admit("", p).name(), p)))
+	p.Expires = time.Now().Add(lifetime)
+	ctx, records := v.r.Context(), v.gateway.Store()
+	_, err := revoke(ctx, records, v.passID)
+	if err != nil {
+		return err
+	}
+	id, err := issue(ctx, records, records.Keys.Digest([]byte("console holder "+v.admit("", p).name())), p)
+	if err != nil {
+		return err
+	}
+	http.SetCookie(v.w, v.cookie(id))
 	return v.goTo("")
 }
 
@@ -184,7 +147,7 @@ func (v *visit) refuseLogin(why string) error {
 }
 
 func (v *visit) logInByToken(string) error {
-	p := pass{token: strings.TrimPrefix(strings.TrimSpace(v.r.PostFormValue("token")), "Bearer ")}
+	p := pass{Token: strings.TrimPrefix(strings.TrimSpace(v.r.PostFormValue("token")), "Bearer ")}
 	if v.admit("", p).access == anyone {
 		return v.refuseLogin("The gateway does not know that token.")
 	}
@@ -193,11 +156,15 @@ func (v *visit) logInByToken(string) error {
 
 func (v *visit) logInByLink(ticket string) error {
 	caddyhttp.SetVar(v.r.Context(), caddyhttp.LogSkipVar, true) // The path has the secret.
-	links := doorOf(v.gateway).links
-	if link, _ := links.Peek(ticket); !links.Remove(ticket) || time.Now().After(link.expires) {
+	if !strings.HasPrefix(ticket, linksHolder) {
+		ticket = ""
+	}
+	if unused, err := revoke(v.r.Context(), v.gateway.Store(), ticket); err != nil {
+		return err
+	} else if !unused {
 		return v.refuseLogin("That link has been used, or has expired.")
 	}
-	return v.letIn(pass{invited: true}, passLifetime)
+	return v.letIn(pass{Invited: true}, passLifetime)
 }
 
 func (v *visit) logInAtProvider(step string) error {
@@ -209,13 +176,15 @@ func (v *visit) logInAtProvider(step string) error {
 		return nil
 	}
 	if _, caller := v.Server.Visitor(v.r); caller != nil {
-		return v.letIn(pass{vouched: caller}, vouchedLifetime)
+		return v.letIn(pass{Vouched: caller}, vouchedLifetime)
 	}
 	return problem{http.StatusUnauthorized, errors.New("the login has expired; try again, with cookies allowed")}
 }
 
 func (v *visit) logOut(string) error {
-	doorOf(v.gateway).passes.Remove(v.passID)
+	if _, err := revoke(v.r.Context(), v.gateway.Store(), v.passID); err != nil {
+		return err
+	}
 	if v.Server != nil {
 		v.Server.Dismiss(v.w)
 	}

@@ -14,7 +14,7 @@ import (
 const listPatience = 20 * time.Second
 
 func (v *visit) showBackends(string) error {
-	return v.render(http.StatusOK, "backends", "Backends", v.gateway.Status())
+	return v.render(http.StatusOK, "backends", "Backends", v.gateway.WholeStatus(v.r.Context()))
 }
 
 func (v *visit) restart(backend string) error {
@@ -53,11 +53,11 @@ func (v *visit) listTools(string) error {
 }
 
 func (v *visit) showConversations(id string) error {
-	all := v.gateway.Conversations()
+	all := v.gateway.Conversations(v.r.Context())
 	if id == "" {
-		return v.render(http.StatusOK, "conversations", "Conversations", paged(v.r.URL.Query(), all, func(s *gateway.Summary) string { return s.ID + " " + s.Caller }))
+		return v.render(http.StatusOK, "conversations", "Conversations", paged(v.r.URL.Query(), all, func(s *gateway.Summary) string { return s.ID + " " + s.Caller + " " + s.Node }))
 	}
-	moments := v.gateway.Activity().Timeline(id)
+	moments := v.gateway.Timeline(v.r.Context(), id)
 	slices.Reverse(moments)
 	page := struct {
 		listing[telemetry.Moment]
@@ -76,7 +76,7 @@ func (v *visit) showConversations(id string) error {
 }
 
 func (v *visit) endConversation(id string) error {
-	if err := v.gateway.End(id, v.name()); err != nil {
+	if err := v.gateway.End(v.r.Context(), id, v.name()); err != nil {
 		return err
 	}
 	return v.goTo("conversations")

@@ -47,7 +47,7 @@ type queuePage struct {
 }
 
 func (v *visit) showApprovals(id string) error {
-	pending, err := v.gateway.Desk().Pending()
+	pending, err := v.gateway.Desk().Pending(v.r.Context())
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (v *visit) decideApproval(id string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := v.gateway.Desk().Decide(id, decision, wire.Shorten(v.r.PostFormValue("comment"), approval.MaxComment), v.reviewerOf); err != nil {
+	if _, err := v.gateway.Desk().Decide(v.r.Context(), id, decision, wire.Shorten(v.r.PostFormValue("comment"), approval.MaxComment), v.reviewerOf); err != nil {
 		return problem{approval.StatusOf(err), err}
 	}
 	return v.goTo("approvals")

@@ -72,5 +72,6 @@ func (g *Gateway) LogOut(ctx context.Context, callerID, backend, operator string
 	}
 	g.Record(&audit.Event{Kind: audit.Logout, Caller: callerID, Backend: backend, Reviewer: operator})
 	g.pool.NoteLogout(backend, callerID)
+	g.node.Announce(topicLogout, loginNotice{Caller: callerID, Backend: backend})
 	return nil
 }

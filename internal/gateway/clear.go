@@ -69,7 +69,8 @@ func (x *exchange) screen(ctx context.Context, m *wire.Message) (*passage, error
 	x.span.Describe(m.Method, &d.Target, x.gateway.Credentials())
 	p := &passage{destination: d, exchange: x, original: m, screened: x.about(d.address(m), checks.FromClient, &d.Target)}
 	p.screened.Counted = x.credit.counted
-	p.history = p.historyNow()
+	p.history = p.historyNow(ctx)
+	p.screened.Recalled = p.history.called
 	b, verdict := d.outlook.config.backend(d.port.backend), d.Verdict
 	// What no list names has not been judged in the view. Anyone may always stop their own task.
 	if verdict.Action == checks.Allowed && d.Item == nil && d.Target.Kind != "" && m.Method != wire.MethodCancelTask {
@@ -109,15 +110,17 @@ var errUnrecorded = checks.Deny("unavailable", "the gateway could not record thi
 
 // commit does what must happen once, and before the request is sent.
 func (p *passage) commit(ctx context.Context) error {
-	x := p.exchange
-	if p.makesHistory() && p.outlook.config.readsHistory {
-		turn := x.gateway.historyTurn(x.Caller)
-		turn.Lock()
-		defer turn.Unlock()
-		if p.historyNow() != p.history {
-			return errHistoryMoved
-		}
+	if err := p.secure(ctx); err != nil {
+		return err
 	}
+	if p.makesHistory() && p.outlook.config.readsHistory {
+		return p.inHistoryTurn(ctx, p.account)
+	}
+	return p.account(ctx)
+}
+
+func (p *passage) account(ctx context.Context) error {
+	x := p.exchange
 	if verdict := p.outlook.config.backend(p.port.backend).Checks.Account(ctx, &p.screened); verdict.Action != checks.Allowed {
 		return p.refuse(verdict)
 	}
@@ -129,8 +132,11 @@ func (p *passage) commit(ctx context.Context) error {
 	if x.gateway.record(event) != nil {
 		return p.refuse(errUnrecorded.By("audit"))
 	}
-	if err := p.noteHistory(); err != nil {
+	if err := p.noteHistory(ctx); err != nil {
 		return p.failClosed("history", err)
+	}
+	if err := p.remember(ctx); err != nil {
+		return asFinal(err)
 	}
 	x.credit.counted = p.screened.Invokes()
 	return nil
@@ -139,7 +145,7 @@ func (p *passage) commit(ctx context.Context) error {
 // failClosed refuses a call for a failure of the store. Only the log gets the cause, which names files.
 func (p *passage) failClosed(check string, cause error) error {
 	p.screened.Report(audit.Error, check, "", cause.Error())
-	return p.refuse(errUnrecorded.By(check))
+	return p.refuse(checks.Deny("unavailable", "the gateway could not record this call, as its store is unavailable, so it was not sent; tell the user").By(check))
 }
 
 func (p *passage) lapsed() bool { return p.outlook.config != p.exchange.gateway.config.Load() }
@@ -167,7 +173,7 @@ func (p *passage) Confirm(ctx context.Context) error {
 	if err := cmp.Or(context.Cause(ctx), x.absence()); err != nil {
 		return err
 	}
-	if err := p.ticket.Redeem(); err != nil {
+	if err := p.ticket.Redeem(ctx); err != nil {
 		return p.unapproved(ctx, err)
 	}
 	x.credit.approved = p.ticket.Key

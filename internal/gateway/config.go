@@ -5,12 +5,14 @@ import (
 	"slices"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/cluster"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/router"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/upstream"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/sessions"
@@ -32,7 +34,9 @@ type Config struct {
 	Warnings func() []string
 	// Sinks that can fail come first, so that the others do not tell of a call that is then refused.
 	Sinks []audit.Sink
-	// StatePath is the file of the embedded store. Only that of a gateway's first config counts.
+	// Node is nil unless the gateway is part of a cluster, and StatePath is then the file of
+	// its embedded store. Only those of a gateway's first config count.
+	Node      *cluster.Node
 	StatePath string
 
 	Conversations sessions.Limits
@@ -43,8 +47,8 @@ type Config struct {
 
 	index map[string]int
 	// What the checks and sinks need of the engine.
-	perCaller, filters, bodies, readsHistory bool
-	recalls                                  []checks.Recall
+	perCaller, filters, bodies, readsHistory, readsOwnHistory bool
+	recalls                                                   []checks.Recall
 
 	views *viewCache
 }
@@ -91,6 +95,7 @@ func (c *Config) noteNeeds(chain *checks.Chain) {
 	}
 	for _, check := range checks.With[checks.Recaller](chain) {
 		for _, recall := range check.Recalls() {
+			c.readsOwnHistory = c.readsOwnHistory || recall.Within == 0
 			if c.readsHistory = true; recall.Within > 0 && !slices.ContainsFunc(c.recalls, func(r checks.Recall) bool {
 				return r.Within == recall.Within && r.Pattern.String() == recall.Pattern.String()
 			}) {
@@ -102,6 +107,11 @@ func (c *Config) noteNeeds(chain *checks.Chain) {
 
 func newLRU[K comparable, V any](size int) *simplelru.LRU[K, V] {
 	cache, _ := simplelru.NewLRU[K, V](size, nil) // Only a size below one fails.
+	return cache
+}
+
+func newCache[K comparable, V any](size int) *lru.Cache[K, V] {
+	cache, _ := lru.New[K, V](size) // Only a size below one fails.
 	return cache
 }
 

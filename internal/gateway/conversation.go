@@ -3,7 +3,6 @@ package gateway
 import (
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
@@ -18,9 +17,6 @@ import (
 )
 
 const (
-	maxEpitaphs = 10_000
-	// A caller who returns after this long is taken to be starting anew.
-	epitaphLife = 12 * time.Hour
 	// maxSeats bounds the sets of capabilities that one stateless conversation uses.
 	maxSeats = 32
 	// maxCapabilities bounds the size of one such set.
@@ -41,12 +37,15 @@ type Conversation struct {
 	logLevel atomic.Uint32
 	tasks    taskTable
 	history  checks.Conversation
-	// inherited is the state that the conversation before this one lost.
-	inherited epitaph
+	kept     keeping
+	// inherited is the state that the client had before this process, or this conversation.
+	inherited atomic.Pointer[epitaph]
 
 	mu       sync.Mutex
 	seats    []*seat
 	watchers []*watcher
+	// subscribed is the resources that a session has asked to hear of.
+	subscribed []string
 	// links remembers which backend issued a resource that no list names.
 	links  *simplelru.LRU[string, *catalog.Route]
 	parked map[string]*parkedCall
@@ -54,21 +53,15 @@ type Conversation struct {
 	credits *simplelru.LRU[string, credit]
 }
 
-func (g *Gateway) newConversation(caller *auth.Caller, key string, revision wire.Revision) *Conversation {
-	c := &Conversation{Conversation: sessions.New(caller), gateway: g, key: key, revision: revision}
+func (g *Gateway) newConversation(base *sessions.Conversation, key string, revision wire.Revision) *Conversation {
+	c := &Conversation{Conversation: base, gateway: g, key: key, revision: revision}
 	c.history.ID = c.ID
-	c.latest.Store(caller)
+	c.latest.Store(base.Caller)
 	return c
 }
 
 func (c *Conversation) peer() telemetry.Peer {
 	return telemetry.Peer{Conversation: c.ID, Revision: c.revision}
-}
-
-type epitaph struct {
-	backends []string
-	reason   string
-	at       time.Time
 }
 
 // Base implements [sessions.Entry].
@@ -77,73 +70,26 @@ func (c *Conversation) Base() *sessions.Conversation { return c.Conversation }
 // Revision returns the revision that the client speaks.
 func (c *Conversation) Revision() wire.Revision { return c.revision }
 
-// admit puts a new conversation in the table. The one that it returns is held.
-func (g *Gateway) admit(fresh *Conversation) (*Conversation, *wire.Error) {
-	if g.draining.Err() != nil {
-		return nil, errShuttingDown
-	}
+// admit puts a conversation in the table, and records that as the given kind. The one that it returns is held.
+func (g *Gateway) admit(fresh *Conversation, as audit.Kind) (*Conversation, error) {
 	c, evicted, err := g.conversations.Add(fresh.key, fresh, g.config.Load().Conversations)
 	for _, victim := range evicted {
 		victim.end("it was idle longest when the gateway reached max_conversations")
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		g.Reject(fresh.Caller, err.Message)
-	} else if c == fresh {
-		c.record(&audit.Event{Kind: audit.ConversationStart})
+		return nil, err
+	case g.draining.Err() != nil: // A hand-over may have looked already.
+		c.Release()
+		if c.handOver(errShuttingDown.Message, false); g.node == nil {
+			return nil, errShuttingDown
+		}
+		return nil, errNotHere
+	case c == fresh && (as == audit.ConversationStart || !c.roams()):
+		c.record(&audit.Event{Kind: as})
 	}
-	return c, err
-}
-
-// Close ends a conversation at its client's wish.
-func (c *Conversation) Close() { c.end("the client ended it") }
-
-func (c *Conversation) end(reason string) { c.endBy("", reason) }
-
-func (c *Conversation) endBy(operator, reason string) {
-	c.endWith(wire.Errorf(wire.CodeInterrupted, "the conversation has ended: %s", reason), &audit.Event{Kind: audit.ConversationEnd, Reason: reason, Reviewer: operator})
-}
-
-// endWith gives the calls in flight the error, and records the event, unless the conversation has ended already.
-func (c *Conversation) endWith(err *wire.Error, event *audit.Event) {
-	if !c.End(err) {
-		return
-	}
-	g := c.gateway
-	c.mu.Lock()
-	seats := c.seats
-	c.mu.Unlock()
-	var lost []string
-	for _, s := range seats {
-		lost = append(lost, s.vacate()...)
-	}
-	if c.revision.Stateless() {
-		c.leaveEpitaph(epitaph{lost, "the conversation ended, as " + event.Reason, time.Now()})
-	}
-	g.conversations.Remove(c.key, c)
-	c.record(event)
-}
-
-func (c *Conversation) epitaphKey() string { return c.Caller.ID + "\x00" + c.key }
-
-func (c *Conversation) leaveEpitaph(e epitaph) {
-	g := c.gateway
-	g.epitaphsMu.Lock()
-	defer g.epitaphsMu.Unlock()
-	if len(e.backends) == 0 {
-		g.epitaphs.Remove(c.epitaphKey())
-	} else {
-		g.epitaphs.Add(c.epitaphKey(), e)
-	}
-}
-
-// inherit takes over the epitaph of the conversation that had the key before.
-func (c *Conversation) inherit() {
-	g := c.gateway
-	g.epitaphsMu.Lock()
-	defer g.epitaphsMu.Unlock()
-	if last, ok := g.epitaphs.Peek(c.epitaphKey()); ok && time.Since(last.at) < epitaphLife {
-		c.inherited = last
-	}
+	return c, nil
 }
 
 func (c *Conversation) record(event *audit.Event) {

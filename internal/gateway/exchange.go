@@ -24,6 +24,12 @@ type Outlet interface {
 	Send(m *wire.Message) bool
 }
 
+// NoOutlet is for a request that nothing can be sent for but its response.
+type NoOutlet struct{}
+
+// Send implements [Outlet].
+func (NoOutlet) Send(*wire.Message) bool { return false }
+
 // Request is a client's request.
 type Request struct {
 	Message *wire.Message
@@ -64,12 +70,12 @@ func (c *Conversation) Handle(ctx context.Context, request *Request) *wire.Messa
 	c.gateway.inFlight.Add(1)
 	defer c.gateway.inFlight.Add(-1)
 	id := request.Message.ID
-	if c.gateway.draining.Err() != nil {
+	if c.gateway.draining.Err() != nil && c.gateway.node == nil { // A node has passed on what it is not to serve.
 		return errShuttingDown.Response(id)
 	}
 	ctx, flight, err := c.Depart(ctx, id)
 	if err != nil {
-		return asWireError(err).Response(id)
+		return AsWireError(err).Response(id)
 	}
 	defer flight.Land()
 	c.latest.Store(request.Sender)
@@ -91,7 +97,7 @@ func (c *Conversation) Handle(ctx context.Context, request *Request) *wire.Messa
 	case cancelled(ctx):
 		return nil
 	case err != nil:
-		return asWireError(err).Response(id)
+		return AsWireError(err).Response(id)
 	}
 	return response.WithID(id)
 }
@@ -109,7 +115,8 @@ func cancelled(ctx context.Context) bool {
 	return errors.Is(cause, sessions.ErrCancelled) || errors.Is(cause, context.Canceled)
 }
 
-func asWireError(err error) *wire.Error {
+// AsWireError returns an error as a client is to get it.
+func AsWireError(err error) *wire.Error {
 	if own, ok := errors.AsType[*wire.Error](err); ok {
 		return own
 	}

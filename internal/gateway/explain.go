@@ -48,11 +48,17 @@ func (g *Gateway) imagine(caller *auth.Caller, history *checks.Conversation, tar
 func (g *Gateway) Explain(ctx context.Context, q Question) (*Explanation, error) {
 	history := new(checks.Conversation)
 	if q.Conversation != "" {
-		c, err := g.conversation(q.Conversation)
-		if err != nil {
-			return nil, err
+		latest := g.latest(ctx, sighting{Conversation: q.Conversation})
+		if q.Caller, q.Unknown = latest.Caller, nil; latest.Caller == nil {
+			stored, err := g.findStored(ctx, q.Conversation)
+			if err != nil {
+				return nil, err
+			}
+			latest.History = stored.History
+			q.Caller, q.Unknown = g.CallerNamed(ctx, stored.Caller)
 		}
-		q.Caller, q.Unknown, history = c.latest.Load(), nil, &c.history
+		history.ID = q.Conversation
+		history.Import(latest.History)
 	}
 	s, leave := g.visit(q.Caller)
 	defer leave()

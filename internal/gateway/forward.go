@@ -30,7 +30,7 @@ type passage struct {
 	// ticket is that approval, once it has been given.
 	ticket *approval.Ticket
 	// history is what had been called when the screening began.
-	history string
+	history recollection
 	// checked is set if the response is made of requests that have each been through the checks.
 	checked bool
 }
@@ -79,7 +79,7 @@ func asToolError(request *wire.Message, err error) (*wire.Message, error) {
 		return own.result, nil
 	}
 	if request.Method == wire.MethodCallTool && request.Body.Get("task") == nil &&
-		(errors.As(err, new(repairable)) || asWireError(err).Code == wire.CodeStateLost) {
+		(errors.As(err, new(repairable)) || AsWireError(err).Code == wire.CodeStateLost) {
 		return wire.NewToolError(nil, err.Error()), nil
 	}
 	return nil, err
@@ -112,7 +112,7 @@ func (p *passage) call(ctx context.Context, interrupt context.CancelCauseFunc, c
 	}
 	response, err := p.port.Call(ctx, call)
 	if span.End(response, err); err == nil && response.Kind == wire.Result {
-		x.tasks.noteResult(p, response.Body, call.ServedBy)
+		x.noteTask(ctx, p, response.Body, call.ServedBy)
 	}
 	return response, err
 }
@@ -124,7 +124,7 @@ func (p *passage) checkResponse(ctx context.Context, response *wire.Message) (*w
 		return response, err
 	}
 	x := p.exchange
-	return response.WithBody(x.tasks.toClient(p.port, x.publishResources(p, response.Body))), nil
+	return response.WithBody(x.tasks.toClient(p.port, x.publishResources(ctx, p, response.Body))), nil
 }
 
 // checkFailure checks an error of ours that may quote the backend as if the backend had sent it.
@@ -170,7 +170,7 @@ func (p *passage) recordResult(ctx context.Context, began time.Time, response *w
 		event.Outcome = audit.Cancelled
 	case err != nil:
 		// What a refusal tells the client may repeat the arguments, which the log must not hold. It has its own event.
-		if event.Outcome, event.Reason = audit.Failed, err.Error(); asWireError(err).Code == wire.CodeDenied {
+		if event.Outcome, event.Reason = audit.Failed, err.Error(); AsWireError(err).Code == wire.CodeDenied {
 			event.Reason = "a check refused the call or its result"
 		}
 	case response.Kind == wire.Failure:

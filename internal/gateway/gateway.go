@@ -18,13 +18,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-	"go.uber.org/zap"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/time/rate"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/approval"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/cluster"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/sensitive"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/telemetry"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/upstream"
@@ -35,14 +35,18 @@ import (
 
 // Gateway is the state of one named gateway, which outlives its configs.
 type Gateway struct {
-	name, mark    string
+	name, mark string
+	// id names this process as the owner of conversations.
+	id            string
 	config        atomic.Pointer[Config]
 	pool          *upstream.Pool
 	conversations sessions.Table[*Conversation]
-	state         *store.State
-	desk          *approval.Desk
-	activity      telemetry.Activity
-	historyTurns  [64]sync.Mutex
+	// node is nil for a gateway by itself, and is otherwise also its state.
+	node         *cluster.Node
+	state        store.State
+	desk         *approval.Desk
+	activity     telemetry.Activity
+	historyTurns [64]sync.Mutex
 	// kept is what checks keep, under keys that are constants of theirs.
 	kept sync.Map
 	// given is the credentials that backends have had, newest first. Only Apply touches it.
@@ -51,30 +55,49 @@ type Gateway struct {
 	// complaints keeps a failing disk from filling the log too.
 	complaints rate.Sometimes
 
-	// epitaphs says what state the stateless conversations that have ended had.
+	// epitaphs says what state the stateless conversations without a stored dossier had when they ended.
 	// Their clients cannot see that end, so the next one under the key must tell them.
-	epitaphsMu sync.Mutex
-	epitaphs   *simplelru.LRU[string, epitaph]
+	epitaphs *lru.Cache[address, epitaph]
+	// owners has the nodes that conversations were last found at.
+	owners *lru.Cache[address, string]
+	// claiming has the conversations whose dossiers may name this process although they have not ended here.
+	claiming *lru.Cache[address, struct{}]
+	unburied *lru.Cache[*burial, struct{}]
+	// revivals keeps two requests from bringing the same conversation back.
+	revivals [64]sync.Mutex
+	// missed is set while what other nodes have announced may be unknown here.
+	missed atomic.Bool
 
 	inFlight atomic.Int64
-	// draining ends when no new work is taken, and closed when all has ended.
-	draining, closed  context.Context
-	drain, markClosed context.CancelFunc
-	reconfigured      chan struct{}
-	routines          sync.WaitGroup
-	closing           sync.Once
+	// draining ends when no new work is taken, closingDown when none is passed on either, and closed when all has ended.
+	draining, closingDown, closed  context.Context
+	drain, markClosing, markClosed context.CancelFunc
+	unswept, untended, unreaped    chan struct{}
+	routines                       sync.WaitGroup
+	retiring, closing              sync.Once
 }
 
 var errShuttingDown = wire.Errorf(wire.CodeInterrupted, "the gateway is shutting down")
 
 // New starts a gateway. It must be closed.
 func New(name string, config *Config) *Gateway {
-	g := &Gateway{name: name, mark: "+" + rand.Text()[:12], pool: upstream.NewPool(), epitaphs: newLRU[string, epitaph](maxEpitaphs), reconfigured: make(chan struct{}, 1)}
+	g := &Gateway{
+		name: name, mark: "+" + rand.Text()[:12], id: rand.Text(), pool: upstream.NewPool(), node: config.Node,
+		epitaphs: newCache[address, epitaph](maxEpitaphs), owners: newCache[address, string](maxOwners),
+		claiming: newCache[address, struct{}](maxOwners), unburied: newCache[*burial, struct{}](maxUnburied),
+		unswept: make(chan struct{}, 1), untended: make(chan struct{}, 1), unreaped: make(chan struct{}, 1),
+	}
 	g.draining, g.drain = context.WithCancel(context.Background())
+	g.closingDown, g.markClosing = context.WithCancel(context.Background())
 	g.closed, g.markClosed = context.WithCancel(context.Background())
-	g.state, g.desk, g.complaints.Interval = store.NewState(config.StatePath), approval.NewDesk(g), 10*time.Second
-	g.Apply(config)
-	g.routines.Go(g.sweep)
+	g.state, g.desk, g.complaints.Interval = store.NewEmbedded(config.StatePath), approval.NewDesk(g), 10*time.Second
+	if g.Apply(config); g.node != nil {
+		g.id, g.state = g.node.ID, g.node
+		g.node.Start(g)
+	}
+	g.routines.Go(func() { g.every(sweepInterval, g.unswept, g.sweep) })
+	g.routines.Go(func() { g.every(sweepInterval, g.untended, g.tend) })
+	g.routines.Go(func() { g.every(reapInterval, g.unreaped, g.reap) })
 	g.routines.Go(g.maintain)
 	return g
 }
@@ -86,36 +109,26 @@ func (g *Gateway) Apply(config *Config) {
 	if previous := g.config.Load(); previous != nil && previous.Pool.Store != config.Pool.Store {
 		previous.Pool.Store.HandOver(config.Pool.Store)
 	}
+	if g.node != nil {
+		g.node.UseKeys(config.Pool.Store.Keys)
+		config.Pool.Changed = func(change upstream.Change) { g.node.Announce(topicCatalog, change) }
+	}
 	g.noteCredentials(config)
 	g.pool.Apply(&config.Pool)
-	if previous := g.config.Swap(config); previous != nil && previous.Digest != config.Digest {
+	previous := g.config.Swap(config)
+	if previous != nil && previous.Digest != config.Digest {
 		g.announceAll()
 	}
-	select {
-	case g.reconfigured <- struct{}{}:
-	default:
+	if previous != nil && previous.Pool.IdleTimeout != config.Pool.IdleTimeout {
+		nudge(g.unswept)
+		nudge(g.untended)
+		nudge(g.unreaped)
 	}
-}
-
-func (g *Gateway) sweep() {
-	next := time.Now()
-	for {
-		timeout := g.config.Load().Pool.IdleTimeout
-		interval := min(max(timeout/4, 50*time.Millisecond), 5*time.Second)
-		if soonest := time.Now().Add(interval); soonest.Before(next) {
-			next = soonest
+	if previous != nil && previous.Pool.Store.Keys.Digest(nil) != config.Pool.Store.Keys.Digest(nil) {
+		for _, c := range g.conversations.All() {
+			c.kept.behind.Store(true) // So that its dossier moves to the new secret.
 		}
-		select {
-		case <-g.draining.Done():
-			return
-		case <-g.reconfigured:
-		case now := <-time.After(time.Until(next)):
-			next = now.Add(interval)
-			for _, c := range g.conversations.Expire(now, timeout) {
-				c.end("it was idle for " + timeout.String())
-			}
-			g.pool.Sweep(now)
-		}
+		nudge(g.untended)
 	}
 }
 
@@ -125,27 +138,6 @@ func (g *Gateway) Draining() context.Context { return g.draining }
 // Closed ends once every conversation has.
 func (g *Gateway) Closed() context.Context { return g.closed }
 
-// Close gives the calls in flight the drain timeout to finish, then ends every
-// conversation and process. Every caller waits for all of that.
-func (g *Gateway) Close() {
-	g.closing.Do(func() {
-		g.drain()
-		for deadline := time.Now().Add(g.config.Load().DrainTimeout); g.inFlight.Load() > 0 && time.Now().Before(deadline); {
-			time.Sleep(10 * time.Millisecond)
-		}
-		for _, c := range g.conversations.All() {
-			c.end(errShuttingDown.Message)
-		}
-		g.markClosed()
-		g.pool.Close()
-		g.routines.Wait()
-		g.desk.Close()
-		if err := g.state.Close(); err != nil {
-			g.config.Load().Pool.Logger.Error("closing the embedded store", zap.Error(err))
-		}
-	})
-}
-
 // Status is a gateway's health.
 type Status struct {
 	Name          string            `json:"name"`
@@ -153,14 +145,23 @@ type Status struct {
 	Backends      []upstream.Status `json:"backends"`
 	Withheld      []Withheld        `json:"withheld,omitempty"`
 	Warnings      []string          `json:"warnings,omitempty"`
+	// StoreError is why a cluster's store cannot be used from here.
+	StoreError string       `json:"store_error,omitempty"`
+	Nodes      []NodeStatus `json:"nodes,omitempty"`
 }
 
-// Status returns the gateway's health. It starts nothing.
+// Status returns the gateway's health in this process. It starts nothing.
 func (g *Gateway) Status() Status {
 	status := Status{Name: g.name, Conversations: g.conversations.Len(), Backends: g.pool.Status()}
 	config := g.config.Load()
 	if status.Withheld, status.Warnings = config.views.findings(); config.Warnings != nil {
 		status.Warnings = slices.Concat(config.Warnings(), status.Warnings)
+	}
+	if g.node != nil {
+		status.Warnings = slices.Concat(status.Warnings, g.node.Warnings())
+		if err := g.node.Trouble(); err != nil {
+			status.StoreError = err.Error()
+		}
 	}
 	return status
 }

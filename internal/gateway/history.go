@@ -1,13 +1,13 @@
 package gateway
 
 import (
+	"context"
 	"errors"
 	"hash/maphash"
-	"strconv"
-	"sync"
-	"time"
+	"maps"
+	"slices"
 
-	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
 )
 
@@ -17,28 +17,66 @@ var errHistoryMoved = errors.New("the history has changed")
 
 var turnSeed = maphash.MakeSeed()
 
-// historyTurn returns the lock under which a caller's history is compared and added to.
-func (g *Gateway) historyTurn(caller *auth.Caller) *sync.Mutex {
-	return &g.historyTurns[maphash.String(turnSeed, caller.ID)%uint64(len(g.historyTurns))]
+// recollection changes whenever an answer of called() can.
+type recollection struct {
+	variety int
+	// called has whether each of the config's recalls holds. It is nil if that could not be read.
+	called map[store.Limit]bool
 }
 
 func (p *passage) makesHistory() bool { return p.screened.IsToolCall() && !p.screened.Counted }
 
-// historyNow returns a text that changes whenever an answer of called() can.
-func (p *passage) historyNow() string {
+func (p *passage) historyNow(ctx context.Context) (now recollection) {
+	x, recalls := p.exchange, p.outlook.config.recalls
 	if !p.outlook.config.readsHistory || !p.makesHistory() {
-		return ""
+		return now
 	}
-	x := p.exchange
-	summary := strconv.AppendInt(nil, int64(x.history.Variety()), 10)
-	for _, recall := range p.outlook.config.recalls {
-		count, _ := x.gateway.state.Spent(time.Now(), recall.Limit(x.Caller)) // The rule itself meets any failure.
-		summary = strconv.AppendBool(summary, count > 0)
+	if now.variety = x.history.Variety(); recalls == nil {
+		return now
 	}
-	return string(summary)
+	limits := make([]store.Limit, len(recalls))
+	for i, recall := range recalls {
+		limits[i] = recall.Limit(x.Caller)
+	}
+	if counts, err := x.gateway.state.Spent(ctx, limits...); err == nil { // The rule itself meets a failure.
+		now.called = make(map[store.Limit]bool, len(limits))
+		for i, count := range counts {
+			now.called[limits[i]] = count > 0
+		}
+	}
+	return now
 }
 
-func (p *passage) noteHistory() error {
+var historyLocks = store.Collection{Name: "history"}
+
+// inHistoryTurn runs add, unless the history has moved since the screening, while no other call of the caller's moves it.
+func (p *passage) inHistoryTurn(ctx context.Context, add func(context.Context) error) (err error) {
+	g, caller := p.exchange.gateway, p.exchange.Caller
+	turn := &g.historyTurns[maphash.String(turnSeed, caller.ID)%uint64(len(g.historyTurns))]
+	turn.Lock()
+	defer turn.Unlock()
+	// Only the first call within a window changes what a rule sees. Any other may count as made when it read the history.
+	first := slices.ContainsFunc(p.outlook.config.recalls, func(recall checks.Recall) bool {
+		return recall.Pattern.Matches(&p.Target) && !p.history.called[recall.Limit(caller)]
+	})
+	switch {
+	case p.exchange.history.Variety() != p.history.variety && p.outlook.config.readsOwnHistory:
+		return errHistoryMoved
+	case !first:
+		return add(ctx)
+	}
+	if failure := g.Store().Among(ctx, historyLocks, caller.ID, func() error {
+		if err = errHistoryMoved; maps.Equal(p.historyNow(ctx).called, p.history.called) {
+			err = add(ctx)
+		}
+		return nil
+	}); failure != nil {
+		return p.failClosed("history", failure)
+	}
+	return err
+}
+
+func (p *passage) noteHistory(ctx context.Context) error {
 	if !p.makesHistory() {
 		return nil
 	}
@@ -53,6 +91,6 @@ func (p *passage) noteHistory() error {
 	if limits == nil {
 		return nil
 	}
-	_, err := x.gateway.state.Spend(time.Now(), limits...)
+	_, err := x.gateway.state.Spend(ctx, limits...)
 	return err
 }

@@ -50,7 +50,7 @@ func (x *exchange) absence() error {
 func (p *passage) awaitApproval(ctx context.Context) (*approval.Ticket, error) {
 	x, request := p.exchange, p.approvalRequest()
 	request.Check, request.Rule, request.Reason = p.hold.Check, p.hold.Rule, p.hold.Reason
-	ticket, err := x.gateway.desk.Join(p.approvalKey(), request, x.gateway.Terms(request.Backend))
+	ticket, err := x.gateway.desk.Join(ctx, p.approvalKey(), request, x.gateway.Terms(request.Backend))
 	if err != nil {
 		return nil, p.unapproved(ctx, err)
 	}

@@ -24,7 +24,7 @@ func (g *Gateway) Name() string { return g.name }
 func (g *Gateway) Store() *store.Store { return g.config.Load().Pool.Store }
 
 // State implements [checks.Host].
-func (g *Gateway) State() *store.State { return g.state }
+func (g *Gateway) State() store.State { return g.state }
 
 // Desk returns the calls that wait for a person.
 func (g *Gateway) Desk() *approval.Desk { return g.desk }
@@ -59,8 +59,14 @@ func (g *Gateway) Keep(key any, create func() any) any {
 	return value
 }
 
-// Rejudge implements [checks.Host]. Everything that is cached hangs off the config, so a copy of that starts afresh.
+// Rejudge implements [checks.Host].
 func (g *Gateway) Rejudge() {
+	g.rejudge()
+	g.node.Announce(topicRejudge, nil)
+}
+
+// rejudge copies the config, since everything that is cached hangs off that.
+func (g *Gateway) rejudge() {
 	for {
 		current := g.config.Load()
 		fresh := *current
@@ -133,11 +139,14 @@ func (g *Gateway) maintain() {
 			}
 			lastStore, lastSecret = records, secret
 		}
-		if g.desk.Expire(now); second%minute == 0 {
-			g.state.Expire(now)
-		}
-		if err := g.state.Save(now); err != nil {
-			g.complaints.Do(func() { config.Pool.Logger.Error("saving counts", zap.Error(err)) })
+		g.desk.Expire(g.closed, now)
+		if embedded, ok := g.state.(*store.Embedded); ok {
+			if second%minute == 0 {
+				embedded.Expire()
+			}
+			if err := embedded.Save(); err != nil {
+				g.complaints.Do(func() { config.Pool.Logger.Error("saving counts", zap.Error(err)) })
+			}
 		}
 		for _, sink := range config.Sinks {
 			if pruning, ok := sink.(audit.PruningSink); ok && second%hour == 0 {

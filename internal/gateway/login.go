@@ -35,11 +35,14 @@ func (g *Gateway) NoteLogin(login auth.Login) {
 	}
 	g.Record(event)
 	g.pool.NoteLogin(login)
+	if login.Backend != "" {
+		g.node.Announce(topicLogin, loginNotice{login.Caller, login.Backend, login.Failure != nil})
+	}
 }
 
 // LogIn is for a front that has the person at hand. If the backend needs a login, it has the link shown, and waits for the outcome.
 func (g *Gateway) LogIn(caller *auth.Caller, backend string, show func(link string)) {
-	c, refusal := g.Stateless(caller, "login")
+	c, refusal := g.Transient(caller, "login")
 	if refusal != nil {
 		return
 	}
@@ -121,7 +124,7 @@ func (x *exchange) offerLogin(ctx context.Context, err error) (*loginOffer, erro
 	if !ok {
 		return nil, err
 	}
-	config, offer := x.gateway.config.Load(), &loginOffer{backend: asWireError(err).Data.Get("backend").Text(), made: time.Now()}
+	config, offer := x.gateway.config.Load(), &loginOffer{backend: AsWireError(err).Data.Get("backend").Text(), made: time.Now()}
 	b := config.backend(offer.backend)
 	if b == nil {
 		return nil, err

@@ -1,17 +1,14 @@
 package gateway
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
-	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/telemetry"
-	"github.com/caddymcpgateway/caddy-mcp-gateway/sessions"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -25,64 +22,19 @@ func notFound(kind, name string) error {
 // Endpoint returns the URL that clients use, as far as the config tells it.
 func (g *Gateway) Endpoint() string { return g.config.Load().Endpoint() }
 
-// Activity returns what the gateway has done lately.
-func (g *Gateway) Activity() *telemetry.Activity { return &g.activity }
-
-// Summary is a conversation, for an operator.
-type Summary struct {
-	ID       string        `json:"id"`
-	Gateway  string        `json:"gateway"`
-	Caller   string        `json:"caller"`
-	Revision wire.Revision `json:"revision"`
-	sessions.Use
-}
-
-// Conversations returns them all, the most recently active first.
-func (g *Gateway) Conversations() []Summary {
-	all := g.conversations.All()
-	summaries := make([]Summary, len(all))
-	for i, c := range all {
-		summaries[i] = Summary{c.ID, g.name, c.Caller.ID, c.revision, c.Use()}
-	}
-	slices.SortFunc(summaries, func(a, b Summary) int { return cmp.Or(b.Active.Compare(a.Active), cmp.Compare(a.ID, b.ID)) })
-	return summaries
-}
-
-func (g *Gateway) conversation(id string) (*Conversation, error) {
-	all := g.conversations.All()
-	if i := slices.IndexFunc(all, func(c *Conversation) bool { return c.ID == id }); i >= 0 {
-		return all[i], nil
-	}
-	return nil, notFound("conversation", id)
-}
-
-// End ends a conversation for an operator, with its calls and processes.
-func (g *Gateway) End(id, operator string) error {
-	c, err := g.conversation(id)
-	if err == nil {
-		c.endBy(operator, "an operator ended it")
-	}
-	return err
-}
-
-// Restart ends a backend's connections once their calls have finished. The next call makes a new one at once.
+// Restart ends a backend's connections at every node, once their calls have finished. The next call makes a new one at once.
 func (g *Gateway) Restart(backend string) error {
 	if !g.pool.Restart(backend) {
 		return notFound("backend", backend)
 	}
+	g.node.Announce(topicRestart, backend)
 	return nil
 }
 
 // CallerNamed returns a caller as their latest conversation knows them, or else as [CallerFromID] does.
-func (g *Gateway) CallerNamed(id string) (*auth.Caller, []checks.Fact) {
-	var latest *Conversation
-	for _, c := range g.conversations.All() {
-		if c.Caller.ID == id && (latest == nil || c.Use().Active.After(latest.Use().Active)) {
-			latest = c
-		}
-	}
-	if latest != nil {
-		return new(*latest.latest.Load()), nil
+func (g *Gateway) CallerNamed(ctx context.Context, id string) (*auth.Caller, []checks.Fact) {
+	if latest := g.latest(ctx, sighting{CallerID: id}); latest.Caller != nil {
+		return latest.Caller, nil
 	}
 	return CallerFromID(id)
 }

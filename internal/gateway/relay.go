@@ -38,7 +38,7 @@ func (r *relay) Request(ctx context.Context, m *wire.Message) *wire.Message {
 	_, span := telemetry.Receive(r.call, m, r.conversation().peer())
 	response, err := r.pass(ctx, m)
 	if span.End(response, err); err != nil {
-		return asWireError(err).Response(nil)
+		return AsWireError(err).Response(nil)
 	}
 	return response
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"context"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
@@ -25,7 +26,7 @@ func (c *Conversation) issuedLink(uri string) *catalog.Route {
 
 // publishResources makes the resources that a result names lead back to the
 // backend that named them. With one backend they all do already.
-func (x *exchange) publishResources(p *passage, result wire.Object) wire.Object {
+func (x *exchange) publishResources(ctx context.Context, p *passage, result wire.Object) wire.Object {
 	if len(p.outlook.ports) == 1 {
 		return result
 	}
@@ -67,6 +68,14 @@ func (x *exchange) publishResources(p *passage, result wire.Object) wire.Object 
 	}
 	// Searching is far cheaper than walking a large result again.
 	if value := result.Get(key); bytes.Contains(value, []byte(`"uri"`)) {
+		if p.request.Method != wire.MethodReadResource || x.lookUp(p.outlook, catalog.Resources, p.Target.ListedAs) == nil {
+			x.catchUp(ctx)
+		}
+		defer func() {
+			if x.roams() && x.kept.behind.Load() { // The client may take a link to another node at once.
+				x.saveSoon(ctx)
+			}
+		}()
 		if edited := edit(value); edited != nil {
 			return result.With(key, edited)
 		}
@@ -97,11 +106,16 @@ func (x *exchange) publishURI(p *passage, uri string) string {
 		}
 		listed = catalog.AliasURI(backend, listed)
 	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if x.links == nil {
-		x.links = newLRU[string, *catalog.Route](maxLinks)
-	}
-	x.links.Add(listed, catalog.UnlistedResource(backend, uri, listed))
+	x.addLink(backend, uri, listed)
+	x.kept.behind.Store(true)
 	return listed
+}
+
+func (c *Conversation) addLink(backend, uri, listed string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.links == nil {
+		c.links = newLRU[string, *catalog.Route](maxLinks)
+	}
+	c.links.Add(listed, catalog.UnlistedResource(backend, uri, listed))
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
@@ -132,7 +133,7 @@ func (x *exchange) stateBinding(m *wire.Message) []byte {
 	if given := m.Body.Get("arguments"); given.IsSet() && string(given) != "{}" {
 		arguments = given.Canonical()
 	}
-	return fmt.Appendf(nil, "requestState %q %q %q %q %s", x.Caller.ID, x.key, m.Method, m.Body.Get(wire.HeaderNameParam(m.Method)).Text(), arguments)
+	return fmt.Appendf(nil, "requestState %q %q %q %q %s", x.Caller.ID, strings.TrimPrefix(x.key, provisionalPrefix), m.Method, m.Body.Get(wire.HeaderNameParam(m.Method)).Text(), arguments)
 }
 
 func (x *exchange) sealState(m *wire.Message, state roundState) wire.Value {
@@ -145,13 +146,32 @@ func (x *exchange) sealState(m *wire.Message, state roundState) wire.Value {
 		With("logins", wire.Int(state.logins)).
 		With("loginAsked", wire.Int(state.loginAsked)).
 		With("visited", strconv.AppendBool(nil, state.visited))
-	return wire.String(base64.RawURLEncoding.EncodeToString(x.gateway.config.Load().Pool.Store.Keys.Seal(content.Value(), x.stateBinding(m))))
+	var issuer string
+	if x.gateway.node != nil {
+		issuer = x.gateway.id + "."
+	}
+	return wire.String(issuer + base64.RawURLEncoding.EncodeToString(x.gateway.Store().Keys.Seal(content.Value(), append(x.stateBinding(m), issuer...))))
+}
+
+// issuerOf returns the node that a request's state says it is from, or "". Only opening the state bears that out.
+func (g *Gateway) issuerOf(m *wire.Message) string {
+	if g.node == nil || m.Method != wire.MethodCallTool && m.Method != wire.MethodGetPrompt && m.Method != wire.MethodReadResource {
+		return ""
+	}
+	issuer, _ := cutIssuer(m.Body.Get("requestState").Text())
+	return strings.TrimSuffix(issuer, ".")
+}
+
+func cutIssuer(state string) (issuer, rest string) {
+	end := strings.IndexByte(state, '.') + 1
+	return state[:end], state[end:]
 }
 
 func (x *exchange) openState(m *wire.Message, sealed wire.Value) (roundState, error) {
-	data, err := base64.RawURLEncoding.Strict().DecodeString(sealed.Text())
+	issuer, encoded := cutIssuer(sealed.Text())
+	data, err := base64.RawURLEncoding.Strict().DecodeString(encoded)
 	if err == nil {
-		data, err = x.gateway.config.Load().Pool.Store.Keys.Open(data, x.stateBinding(m))
+		data, err = x.gateway.Store().Keys.Open(data, append(x.stateBinding(m), issuer...))
 	}
 	if err != nil {
 		return roundState{}, errBadState

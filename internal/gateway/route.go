@@ -45,7 +45,7 @@ func (x *exchange) route(ctx context.Context, m *wire.Message) (*destination, er
 	case wire.MethodComplete:
 		return x.routeCompletion(ctx, m)
 	case wire.MethodGetTask, wire.MethodTaskResult, wire.MethodUpdateTask, wire.MethodCancelTask:
-		return x.routeTask(m)
+		return x.routeTask(ctx, m)
 	}
 	o, refusal := x.seat.glance()
 	if refusal != nil {
@@ -85,6 +85,9 @@ func (x *exchange) find(ctx context.Context, m *wire.Message, kind catalog.Kind,
 	o, refusal := x.seat.glance()
 	if refusal != nil {
 		return nil, refusal
+	}
+	if isURI && len(o.ports) > 1 && o.view.Route(kind, name) == nil && x.issuedLink(name) == nil {
+		x.catchUp(ctx)
 	}
 	route := x.lookUp(o, kind, name)
 	// A name with its backend's prefix cannot turn out to be another's.

@@ -58,7 +58,7 @@ func (x *exchange) answerMeta(ctx context.Context, m *wire.Message) (*wire.Messa
 	for i, p := range packages {
 		if p.Absence != nil { // It may quote the backend.
 			d := &destination{Route: &catalog.Route{Target: checks.Target{Backend: p.ID}}, outlook: o, port: o.ports[i]}
-			packages[i].Absence = asWireError(d.checkFailure(ctx, p.Absence, m.Method))
+			packages[i].Absence = AsWireError(d.checkFailure(ctx, p.Absence, m.Method))
 		}
 	}
 	x.record(&audit.Event{Kind: audit.List, Method: m.Method, Tool: x.meta.Name()})

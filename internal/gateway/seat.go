@@ -57,7 +57,7 @@ func (s *seat) attach() (*Config, []*port, *wire.Error) {
 	defer s.mu.Unlock()
 	for {
 		if err := c.Ended(); err != nil {
-			return nil, nil, asWireError(err)
+			return nil, nil, AsWireError(err)
 		}
 		config := c.gateway.config.Load()
 		if config == s.config {
@@ -89,26 +89,13 @@ func (s *seat) portLocked(b *Backend, previous []*port) *port {
 	if p.Attachment = c.gateway.pool.Attach(b.Name, s.profile, portClient{p}); p.Attachment == nil {
 		return nil
 	}
-	if slices.Contains(c.inherited.backends, b.Name) {
-		p.AssumeLost(c.inherited.reason)
+	if lost := c.inherited.Load(); lost != nil && slices.Contains(lost.backends, b.Name) {
+		p.AssumeLost(lost.reason)
 	}
-	if b.Settings.Start == backends.Eager {
+	if b.Settings.Start == backends.Eager && c.owned() {
 		p.Connect()
 	}
 	return p
-}
-
-// vacate detaches the seat of a conversation that has ended, and returns the backends that lose state by it.
-func (s *seat) vacate() (lost []string) {
-	s.mu.Lock()
-	ports := s.ports
-	s.mu.Unlock()
-	for _, p := range ports {
-		if p.Detach() {
-			lost = append(lost, p.backend)
-		}
-	}
-	return lost
 }
 
 // glance returns an outlook from the catalogs at hand. It starts nothing and never waits.
@@ -117,6 +104,15 @@ func (s *seat) glance() (*outlook, *wire.Error) {
 		return o, nil
 	}
 	return s.look(s.conversation.gateway.pool.Peek)
+}
+
+// peruse is glance with the stored catalogs too.
+func (s *seat) peruse(ctx context.Context) (*outlook, *wire.Error) {
+	pool := s.conversation.gateway.pool
+	return s.look(func(attachments []*upstream.Attachment) ([]upstream.Gathered, bool) {
+		pool.AwaitStored(ctx, attachments)
+		return pool.Peek(attachments)
+	})
 }
 
 // survey returns an outlook from fresh catalogs, as far as the backends supply them in time.

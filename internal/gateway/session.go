@@ -8,11 +8,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/backends"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/checks"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/telemetry"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/sessions"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -22,29 +24,81 @@ const maxRounds = 32
 var emptyResult = wire.NewResult(nil, wire.Object{})
 
 // OpenSession starts the conversation that an initialize request asks for, held, and returns its session id.
-func (g *Gateway) OpenSession(caller *auth.Caller, initialize *wire.Message) (*Conversation, string, *wire.Error) {
+// Only one that is lasting outlives this process. The error is a [*wire.Error] or an [*Elsewhere].
+func (g *Gateway) OpenSession(ctx context.Context, caller *auth.Caller, initialize *wire.Message, lasting bool) (*Conversation, string, error) {
 	requested, declared := initialize.Body.Get("protocolVersion"), initialize.Body.Get("capabilities")
 	if !requested.IsString() || declared.IsSet() && !declared.IsObject() {
 		return nil, "", wire.Errorf(wire.CodeInvalidParams, `initialize needs a string "protocolVersion" and an object "capabilities"`)
 	}
+	if g.draining.Err() != nil {
+		return nil, "", g.passOn(ctx, address{})
+	}
 	id := rand.Text()
-	c := g.newConversation(caller, sessionKey(id), wire.Revision(requested.Text()))
+	c := g.newConversation(sessions.New(caller), sessionKey(id), wire.Revision(requested.Text()))
 	if !c.revision.HasSessions() {
 		c.revision = wire.NewestSessionRevision
 	}
-	if _, err := c.seatFor(declared.Object().Value()); err != nil {
+	if err := c.becomeSession(declared.Object().Value()); err != nil {
 		return nil, "", err
 	}
+	if lasting {
+		c.keep(dossier{Owner: g.id, Capabilities: c.sessionSeat().spelled})
+	}
+	c, err := g.admit(c, audit.ConversationStart)
+	if err != nil {
+		return nil, "", err
+	}
+	if err := c.save(ctx, nil); err != nil {
+		c.Release()
+		c.end("it could not be stored")
+		return nil, "", err
+	}
+	return c, id, nil
+}
+
+func (c *Conversation) becomeSession(capabilities wire.Value) *wire.Error {
 	c.watchers = []*watcher{{lists: catalog.All, send: func(m *wire.Message) bool { return c.Streams.Standalone().Push(m) }}}
-	c, err := g.admit(c)
-	return c, id, err
+	_, err := c.seatFor(capabilities)
+	return err
 }
 
 func sessionKey(id string) string { return "session " + id }
 
-// Session returns one of the caller's sessions, held.
-func (g *Gateway) Session(caller *auth.Caller, id string) (*Conversation, bool) {
-	return g.conversations.Hold(caller.ID, sessionKey(id))
+// Session returns one of the caller's sessions, held, and takes it over if its owner is gone. A request is
+// urgent if it is part of a call in flight. The error is a [*wire.Error] or an [*Elsewhere].
+func (g *Gateway) Session(ctx context.Context, caller *auth.Caller, id string, urgent bool) (*Conversation, error) {
+	at := address{caller.ID, sessionKey(id)}
+	c, err := g.hold(ctx, at, urgent)
+	if c == nil && err == nil {
+		if there := g.knownOwner(at); there != nil {
+			return nil, there
+		}
+		var revived bool
+		if c, revived, err = g.revive(ctx, caller, at.key, false); revived {
+			c.restore(ctx)
+		}
+	}
+	if err != nil || urgent {
+		return c, err
+	}
+	if err := c.own(ctx); err != nil {
+		c.Release()
+		return nil, err
+	}
+	return c, nil
+}
+
+// restorePatience bounds how long the first request of a session that has been taken over waits for its subscriptions.
+const restorePatience = 10 * time.Second
+
+// restore makes a session's subscriptions again, under the rules as they are now. Its lists may have changed too.
+func (c *Conversation) restore(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), restorePatience)
+	defer cancel()
+	c.announce(catalog.All)
+	for _, uri := range c.kept.last.Load().Subscriptions {
+		c.Handle(ctx, &Request{Message: wire.NewRequest(wire.MethodSubscribe, wire.Object{}.With("uri", wire.String(uri))), Sender: c.Caller, Outlet: NoOutlet{}})
+	}
 }
 
 // sessionSeat returns a session's only seat. Neither that nor its one watcher ever changes.
@@ -70,9 +124,14 @@ func (x *exchange) serveSession(ctx context.Context) (*wire.Message, error) {
 	case wire.MethodSetLevel:
 		return emptyResult, x.setLevel(ctx, m)
 	case wire.MethodSubscribe:
-		return emptyResult, x.subscribe(ctx, x.watchers[0], m)
+		err := x.subscribe(ctx, x.watchers[0], m)
+		if err == nil {
+			x.noteSubscription(ctx, m.Body.Get("uri").Text(), true)
+		}
+		return emptyResult, err
 	case wire.MethodUnsubscribe:
 		x.unsubscribe(x.watchers[0], m.Body.Get("uri").Text())
+		x.noteSubscription(ctx, m.Body.Get("uri").Text(), false)
 		return emptyResult, x.checkOwn(ctx, m)
 	case wire.MethodListTasks:
 		return x.listTasks(ctx, m)
@@ -91,6 +150,7 @@ func (x *exchange) setLevel(ctx context.Context, m *wire.Message) error {
 		return err
 	}
 	x.logLevel.Store(uint32(level))
+	x.saveSoon(ctx)
 	_, ports, refusal := x.seat.attach()
 	if refusal != nil {
 		return refusal

@@ -2,21 +2,65 @@ package gateway
 
 import (
 	"context"
+	"errors"
+	"time"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/catalog"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/sessions"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
-// Stateless returns the caller's conversation under key, held, and starts it if there is none.
-func (g *Gateway) Stateless(caller *auth.Caller, key string) (*Conversation, *wire.Error) {
-	key = "stateless " + key
+// Stateless returns the caller's conversation under key, held, if this node is to serve the request.
+// It starts one if there is none. The error is a [*wire.Error] or an [*Elsewhere].
+func (g *Gateway) Stateless(ctx context.Context, caller *auth.Caller, key string, m *wire.Message) (*Conversation, error) {
+	// What a call has been granted, or the call itself, waits for its next round where the last one ended.
+	issuer := g.issuerOf(m)
+	if issuer != "" && g.node.Peer(issuer) != nil {
+		return nil, &Elsewhere{Peer: g.node.Peer(issuer)}
+	}
+	at := address{caller.ID, statelessPrefix + key}
+	c, err := g.hold(ctx, at, issuer == g.id)
+	if c == nil && err == nil {
+		if c, _, err = g.revive(ctx, caller, at.key, true); errors.Is(err, errStoreDown) {
+			c, err = g.transient(caller, provisionalPrefix+at.key, g.node != nil)
+		}
+	}
+	if err != nil || issuer == g.id {
+		return c, err
+	}
+	if err := c.place(ctx, m); err != nil {
+		c.Release()
+		return nil, err
+	}
+	return c, nil
+}
+
+// The starts of the keys of stateless conversations. A provisional one serves what needs no store while that is unavailable.
+const statelessPrefix, provisionalPrefix = "stateless ", "provisional "
+
+// Transient is Stateless for a client that ends with this process.
+func (g *Gateway) Transient(caller *auth.Caller, key string) (*Conversation, error) {
+	return g.transient(caller, "transient "+key, false)
+}
+
+func (g *Gateway) transient(caller *auth.Caller, key string, provisional bool) (*Conversation, error) {
 	if c, ok := g.conversations.Hold(caller.ID, key); ok {
 		return c, nil
 	}
-	c := g.newConversation(caller, key, wire.StatelessRevision)
+	c := g.newConversation(sessions.New(caller), key, wire.StatelessRevision)
+	c.history.Provisional = provisional
 	c.inherit()
-	return g.admit(c)
+	return g.admit(c, audit.ConversationStart)
+}
+
+// inherit takes over the epitaph of the conversation that had the key before, if that was never stored.
+func (c *Conversation) inherit() {
+	epitaphs := c.gateway.epitaphs
+	if last, ok := epitaphs.Peek(c.address()); ok && epitaphs.Remove(c.address()) && time.Since(last.at) < epitaphLife {
+		c.assumeLost(last)
+	}
 }
 
 // Revisions returns every revision that clients may speak, newest first.
@@ -51,7 +95,7 @@ func (x *exchange) serveStateless(ctx context.Context) (*wire.Message, error) {
 	m := withoutProtocolMeta(x.Message, meta)
 	response, err := x.dispatchStateless(ctx, m)
 	if err != nil {
-		response = asWireError(err).Response(nil)
+		response = AsWireError(err).Response(nil)
 	}
 	return forStateless(m, response), nil
 }

@@ -82,20 +82,36 @@ func (tt *taskTable) of(p *port, id string) *task {
 	return t
 }
 
-// noteResult learns of a task from the result that creates it, and of its end from those that report on it.
-func (tt *taskTable) noteResult(p *passage, result wire.Object, life *upstream.Life) {
-	created := createdTask(p.request, result)
+func (tt *taskTable) has(listed string) bool {
+	tt.mu.Lock()
+	defer tt.mu.Unlock()
+	return tt.byListed != nil && tt.byListed.Contains(listed)
+}
+
+// add gives a task the id that it is listed under, unless it has one.
+func (tt *taskTable) add(t *task) {
+	tt.mu.Lock()
+	defer tt.mu.Unlock()
+	if t.listed == "" {
+		_, t.listed = tt.ofLocked(t.port, t.id)
+	}
+	if tt.byListed == nil {
+		tt.byListed = newLRU[string, *task](maxTasks)
+	}
+	tt.byListed.Add(t.listed, t)
+}
+
+// noteTask learns of a task from the result that creates it, and of its end from those that report on it.
+func (x *exchange) noteTask(ctx context.Context, p *passage, result wire.Object, life *upstream.Life) {
+	tt, created := &x.tasks, createdTask(p.request, result)
 	switch {
 	case created.Get("taskId").IsString() && wire.ValidID(created.Get("taskId")):
 		t := &task{port: p.port, id: created.Get("taskId").Text(), life: life, target: p.Target}
 		t.runsUntil = time.Now().Add(lifetimeOf(created, p.outlook.config.Pool.IdleTimeout))
-		tt.mu.Lock()
-		if _, t.listed = tt.ofLocked(t.port, t.id); tt.byListed == nil {
-			tt.byListed = newLRU[string, *task](maxTasks)
-		}
-		tt.byListed.Add(t.listed, t)
-		tt.mu.Unlock()
+		x.recallTasks(ctx, p.outlook) // Another backend may have given the id first.
+		tt.add(t)
 		tt.update(t, hasEnded(created))
+		x.saveSoon(ctx)
 	case p.task != nil && (hasEnded(result) || p.request.Method == wire.MethodTaskResult):
 		tt.update(p.task, true)
 	}
@@ -230,13 +246,13 @@ func (tt *taskTable) clientTaskOwner(id string) *port {
 
 // routeTask sends a request about a task to the backend that issued it. The
 // checks see the tool whose call made it, so denying the tool also closes its tasks.
-func (x *exchange) routeTask(m *wire.Message) (*destination, error) {
+func (x *exchange) routeTask(ctx context.Context, m *wire.Message) (*destination, error) {
 	o, refusal := x.seat.glance()
 	if refusal != nil {
 		return nil, refusal
 	}
 	id := m.Body.Get("taskId").Text()
-	t := x.tasks.find(id)
+	t := x.findTask(ctx, o, id)
 	if t == nil || o.port(t.port.backend) == nil {
 		return nil, unknownTask(id)
 	}

@@ -73,8 +73,8 @@ func newBench(t *testing.T, all ...onCall) *bench {
 	b.store = must(store.Open(t.Context(), &certmagic.FileStorage{Path: t.TempDir()}, "test", nil))
 	b.gateway = New("test", b.config(all...))
 	t.Cleanup(b.gateway.Close)
-	b.conversation, _, _ = b.gateway.OpenSession(auth.NewCaller("test", "ann"),
-		wire.NewRequest(wire.MethodInitialize, wire.Value(`{"protocolVersion":"2025-11-25"}`).Object()))
+	b.conversation, _, _ = b.gateway.OpenSession(t.Context(), auth.NewCaller("test", "ann"),
+		wire.NewRequest(wire.MethodInitialize, wire.Value(`{"protocolVersion":"2025-11-25"}`).Object()), true)
 	return b
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/sessions"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -11,12 +12,12 @@ var errVisitOver = wire.Errorf(wire.CodeInterrupted, "the operator's request has
 
 // visit returns a seat from which an operator sees the backends as a caller would. No client can reach it, and no event tells of it.
 func (g *Gateway) visit(caller *auth.Caller) (s *seat, leave func()) {
-	c := g.newConversation(caller, "", wire.NewestSessionRevision)
+	c := g.newConversation(sessions.New(caller), "", wire.NewestSessionRevision)
 	c.guest = true
 	s, _ = c.seatFor(wire.EmptyObject) // A first seat is never refused.
 	return s, func() {
 		c.End(errVisitOver)
-		s.vacate()
+		c.vacate(false)
 	}
 }
 

@@ -169,7 +169,7 @@ func (x *exchange) listen(ctx context.Context, m *wire.Message) (*wire.Message, 
 		return x.subscribe(ctx, w, wire.NewRequest(wire.MethodSubscribe, wire.Object{}.With("uri", uri))) != nil
 	})
 	taskIDs = slices.DeleteFunc(taskIDs, func(id wire.Value) bool {
-		t := x.tasks.find(id.Text())
+		t := x.findTask(ctx, o, id.Text())
 		return t == nil || !t.port.Lives(t.life) ||
 			x.watch(ctx, w, backends.Topic{TaskID: id.Text()}, subscription{t.port, backends.Topic{TaskID: t.id}}) != nil
 	})

@@ -96,6 +96,7 @@ func (c *Caddy) Start(caddyfile string) *Caddy {
 // Run starts a command from [Caddy.Command] and waits until it serves.
 func (c *Caddy) Run(cmd *exec.Cmd) *Caddy {
 	c.T.Helper()
+	c.checkLog()
 	log, err := os.Create(filepath.Join(c.Dir, "log"))
 	if err != nil {
 		c.T.Fatal(err)
@@ -106,12 +107,14 @@ func (c *Caddy) Run(cmd *exec.Cmd) *Caddy {
 		c.T.Fatal(err)
 	}
 	exited := make(chan struct{})
+	if c.cmd == nil {
+		c.T.Cleanup(c.finish)
+	}
 	c.cmd, c.exited = cmd, exited
 	go func() {
 		_ = cmd.Wait()
 		close(exited)
 	}()
-	c.T.Cleanup(c.finish)
 	Eventually(c.T, "Caddy serves", func() bool { return c.Exited() || strings.Contains(c.Log(), "serving initial configuration") })
 	if c.Exited() {
 		c.T.Fatal("Caddy did not start")
@@ -122,12 +125,18 @@ func (c *Caddy) Run(cmd *exec.Cmd) *Caddy {
 func (c *Caddy) finish() {
 	c.HTTP.CloseIdleConnections()
 	c.Stop(syscall.SIGTERM)
-	log := c.Log()
-	if strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic") {
-		c.T.Errorf("Caddy raced or panicked:\n%.8000s", log[max(strings.Index(log, "DATA RACE"), strings.Index(log, "panic")):])
-	} else if c.T.Failed() {
+	if log := c.Log(); c.checkLog() && c.T.Failed() {
 		c.T.Logf("the end of Caddy's log:\n%s", log[max(len(log)-4000, 0):])
 	}
+}
+
+func (c *Caddy) checkLog() (clean bool) {
+	log := c.Log()
+	i := max(strings.Index(log, "DATA RACE"), strings.Index(log, "panic"), strings.Index(log, "fatal error:"))
+	if i >= 0 {
+		c.T.Errorf("Caddy raced or panicked:\n%.8000s", log[i:])
+	}
+	return i < 0
 }
 
 // Signal sends the process a signal. Where the system has no such signal, it kills.

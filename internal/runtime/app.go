@@ -1,16 +1,20 @@
 package runtime
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyevents"
 	"github.com/caddyserver/certmagic"
 	"go.uber.org/zap"
 
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/cluster"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
 )
@@ -30,9 +34,14 @@ type App struct {
 }
 
 type declaration struct {
+	// key is the runtime's in the pool.
+	key        runtimeKey
 	runtime    *Runtime
 	generation *Generation
 }
+
+// runtimeKey has the store, so that a gateway whose store has changed is another, and the old one hands over as it would on exit.
+type runtimeKey struct{ name, store string }
 
 // CaddyModule returns the Caddy module information.
 func (App) CaddyModule() caddy.ModuleInfo {
@@ -42,6 +51,28 @@ func (App) CaddyModule() caddy.ModuleInfo {
 // Provision implements [caddy.Provisioner].
 func (a *App) Provision(ctx caddy.Context) error {
 	a.ctx, a.declared, a.watchers = ctx, map[string]*declaration{}, new(sync.WaitGroup)
+	events, err := ctx.App("events")
+	if err != nil {
+		return err
+	}
+	return events.(*caddyevents.App).On("stopping", a) //nolint:forcetypeassert // Module ids are unique.
+}
+
+// Handle implements [caddyevents.Handler]. On its way out, Caddy tells of that before it closes its listeners,
+// through which other nodes must still reach this one while it hands its conversations over.
+func (a *App) Handle(context.Context, caddy.Event) error {
+	var retiring sync.WaitGroup
+	for _, d := range a.declared {
+		if live := d.runtime.live.Load(); live != nil && d.runtime.node != nil && caddy.Exiting() {
+			retiring.Go(func() {
+				live.Gateway.Retire()
+				end := d.runtime.lull.begin()
+				d.runtime.lull.awaitQuiet()
+				time.AfterFunc(2*settling, end)
+			})
+		}
+	}
+	retiring.Wait()
 	return nil
 }
 
@@ -57,19 +88,22 @@ func (a *App) Declare(name string, generation *Generation) (*Runtime, error) {
 		}
 		return earlier.runtime, nil
 	}
-	value, _ := runtimes.LoadOrStore(name, &Runtime{name: name, started: make(chan struct{})})
+	key := runtimeKey{name: name}
+	if generation.Shared != nil {
+		key.store = generation.Shared.Membership().Fingerprint
+	}
+	value, _ := runtimes.LoadOrStore(key, &Runtime{name: name, started: make(chan struct{})})
 	rt := value.(*Runtime) //nolint:forcetypeassert // The pool holds nothing else.
-	a.declared[name] = &declaration{rt, generation}
+	a.declared[name] = &declaration{key, rt, generation}
 	return rt, nil
 }
 
 // Start implements [caddy.App].
-func (a *App) Start() (err error) {
+func (a *App) Start() error {
 	for name, d := range a.declared {
-		if d.generation.Config.Pool.Store, err = store.Open(a.ctx, a.ctx.Storage(), name, d.generation.Keys); err != nil {
+		if err := a.openStores(name, d); err != nil {
 			return fmt.Errorf("gateway %s: %w", name, err)
 		}
-		d.generation.Config.StatePath = d.generation.Config.Pool.Store.StatePath(caddy.AppDataDir())
 		if d.runtime.add(d.generation); d.generation.Watch != nil {
 			a.watchers.Go(func() {
 				d.generation.Watch(a.ctx, func(next *Generation) {
@@ -83,6 +117,23 @@ func (a *App) Start() (err error) {
 		d.runtime.lull.awaitQuiet()
 	}
 	return nil
+}
+
+func (a *App) openStores(name string, d *declaration) (err error) {
+	storage, config := a.ctx.Storage(), d.generation.Config
+	if shared := d.generation.Shared; shared != nil {
+		if d.runtime.node == nil {
+			d.runtime.node = cluster.New(name, shared, storage, config.Pool.Logger)
+		}
+		if err := d.runtime.node.Vet(a.ctx, d.generation.Keys); err != nil {
+			return fmt.Errorf("not joining the cluster: %w", err)
+		}
+		storage, config.Node = d.runtime.node.Records(), d.runtime.node
+	}
+	if config.Pool.Store, err = store.Open(a.ctx, storage, name, d.generation.Keys); err == nil {
+		config.StatePath = config.Pool.Store.StatePath(caddy.AppDataDir())
+	}
+	return err
 }
 
 // Rehearse starts the gateways of a config that is only being looked at. They serve nobody, record
@@ -103,7 +154,9 @@ func (a *App) Rehearse(folder string) (gateways []*gateway.Gateway, err error) {
 func (a *App) Stop() error {
 	var closing sync.WaitGroup
 	for _, d := range a.declared {
-		closing.Go(d.runtime.closeIfExiting)
+		if d.runtime.node == nil { // A node passes requests on for as long as its servers take any.
+			closing.Go(d.runtime.closeIfExiting)
+		}
 	}
 	closing.Wait()
 	return nil
@@ -112,9 +165,9 @@ func (a *App) Stop() error {
 // Cleanup implements [caddy.CleanerUpper].
 func (a *App) Cleanup() (err error) {
 	a.watchers.Wait()
-	for name, d := range a.declared {
+	for _, d := range a.declared {
 		d.runtime.remove(d.generation)
-		_, deleteErr := runtimes.Delete(name)
+		_, deleteErr := runtimes.Delete(d.key)
 		err = errors.Join(err, deleteErr)
 	}
 	clear(a.declared)

@@ -1,6 +1,8 @@
 package runtime
 
 import (
+	"context"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/upstream"
@@ -31,7 +33,7 @@ func (Gauges) Collect(metrics chan<- prometheus.Metric) {
 	for _, g := range Gateways() {
 		status := g.Status()
 		report(conversationsGauge, status.Conversations, status.Name)
-		if pending, err := g.Desk().Pending(); err == nil {
+		if pending, err := g.Desk().Pending(context.Background()); err == nil {
 			report(approvalsGauge, len(pending), status.Name)
 		}
 		for _, b := range status.Backends {

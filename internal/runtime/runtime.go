@@ -19,6 +19,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/auth"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/cluster"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
 )
@@ -37,6 +38,8 @@ type Generation struct {
 	Front  Front
 	// Keys is nil if the stored secret is to be used.
 	Keys *store.Keys
+	// Shared is nil unless the gateway is part of a cluster.
+	Shared store.Module
 	// Watch, if set, runs for as long as the config does, and may put other generations in this one's place.
 	Watch func(ctx context.Context, replace func(*Generation))
 }
@@ -61,6 +64,8 @@ type Runtime struct {
 	live    atomic.Pointer[Live]
 	started chan struct{}
 	lull    lull
+	// node is made by the first config that starts, if that has a shared store.
+	node *cluster.Node
 
 	mu          sync.Mutex
 	generations []*Generation
@@ -94,7 +99,7 @@ func (rt *Runtime) add(generation *Generation) {
 func (rt *Runtime) replace(old, next *Generation) {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	next.Config.Pool.Store, next.Config.StatePath = old.Config.Pool.Store, old.Config.StatePath
+	next.Config.Pool.Store, next.Config.StatePath, next.Config.Node = old.Config.Pool.Store, old.Config.StatePath, old.Config.Node
 	if i := slices.Index(rt.generations, old); i >= 0 {
 		if rt.generations[i] = next; i == 0 {
 			rt.enforceLocked(next)
@@ -148,6 +153,8 @@ func (rt *Runtime) closeIfExiting() {
 func (rt *Runtime) Destruct() error {
 	if rt.closeIfExiting(); rt.live.Load() != nil {
 		go rt.live.Load().Gateway.Close()
+	} else if rt.node != nil {
+		return rt.node.Close()
 	}
 	return nil
 }

@@ -30,21 +30,22 @@ type Minute struct {
 	Start time.Time
 	// Calls have ended, and Failed are those of them that did so with an error. Denied ones never ran.
 	Calls, Failed, Denied int
-	durations             [durationSteps]int32
+	// Durations has how many took each step of time.
+	Durations [durationSteps]int32
 }
 
 // Add counts another minute's calls too.
 func (m *Minute) Add(other *Minute) {
 	m.Calls, m.Failed, m.Denied = m.Calls+other.Calls, m.Failed+other.Failed, m.Denied+other.Denied
-	for step, count := range other.durations {
-		m.durations[step] += count
+	for step, count := range other.Durations {
+		m.Durations[step] += count
 	}
 }
 
 // Quantile returns, to within a tenth, the time that such a share of the calls took at most.
 func (m *Minute) Quantile(share float64) time.Duration {
 	left := share * float64(m.Calls)
-	for step, count := range m.durations {
+	for step, count := range m.Durations {
 		if left -= float64(count); count > 0 && left <= 0 {
 			return time.Duration(math.Exp2((float64(step)+0.5)/stepsPerDoubling)) * time.Microsecond
 		}
@@ -84,7 +85,7 @@ func (a *Activity) Note(event *audit.Event) {
 		if minute.Calls++; event.Outcome == audit.Failed || event.Outcome == audit.ToolError {
 			minute.Failed++
 		}
-		minute.durations[min(int(stepsPerDoubling*math.Log2(float64(max(event.Duration.Microseconds(), 1)))), durationSteps-1)]++
+		minute.Durations[min(int(stepsPerDoubling*math.Log2(float64(max(event.Duration.Microseconds(), 1)))), durationSteps-1)]++
 	default:
 	}
 }

@@ -136,21 +136,21 @@ func (a *Attachment) leaveLocked() {
 }
 
 // Detach ends the use, and with it a connection that is the conversation's own.
-// It reports whether that loses state which the client believes it has.
-func (a *Attachment) Detach() (losesState bool) {
+// It reports whether the client believes that it has state there, and whether that is lost now.
+func (a *Attachment) Detach() (hadState, losesState bool) {
 	defer a.lock().unlock()
 	if a.detached {
-		return false
+		return false, false
 	}
 	a.detached = true
 	a.leaveLocked()
-	return a.served != nil && (a.served.lost != nil || a.link != nil && !a.link.shared())
+	return a.served != nil, a.served != nil && (a.served.lost != nil || a.link != nil && !a.link.shared())
 }
 
 // AssumeLost makes the next call report a loss of state that came before this attachment.
 func (a *Attachment) AssumeLost(reason string) {
 	defer a.lock().unlock()
-	a.served = &Life{lost: errors.New(reason)}
+	a.served = LostLife(errors.New(reason))
 }
 
 // Lives reports whether the state still exists. The nil Life, of a server that keeps none, always does.

@@ -22,6 +22,9 @@ type Life struct {
 	lost error
 }
 
+// LostLife stands for state that was never in this process.
+func LostLife(cause error) *Life { return &Life{lost: cause} }
+
 // connection is one process or remote session, from before it starts until it is gone.
 // Its goroutine, run, is the only one that starts it, lists on it and closes it.
 type connection struct {
@@ -241,6 +244,7 @@ func (c *connection) list(ctx context.Context, conn *backends.Conn) error {
 		b.health.failure = ""
 	}
 	if c.shareable() {
+		c.shelf.reportChangeLocked(next.catalog)
 		c.shelf.publishLocked(next)
 	}
 	if c.link != nil {

@@ -41,6 +41,28 @@ func (p *Pool) Peek(attachments []*Attachment) (gathered []Gathered, complete bo
 	return gathered, complete
 }
 
+// AwaitStored returns once the stored catalogs of the attachments have been read. It starts no backend.
+func (p *Pool) AwaitStored(ctx context.Context, attachments []*Attachment) {
+	p.mu.Lock()
+	defer p.unlock()
+	var loading []*fetch
+	for _, a := range attachments {
+		if a.detached {
+			continue
+		}
+		s := a.linkLocked().shelfLocked()
+		if !s.loaded {
+			s.loadLocked()
+		}
+		if s.loading != nil {
+			loading = append(loading, s.loading)
+		}
+	}
+	for _, f := range loading {
+		_ = p.awaitLocked(ctx, f.done) // What is not there by then counts as unknown.
+	}
+}
+
 func (a *Attachment) knownLocked() *catalog.Catalog {
 	if c := a.linkLocked().liveLocked(); c != nil && c.conn != nil {
 		return c.catalog

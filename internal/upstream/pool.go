@@ -53,6 +53,8 @@ type Config struct {
 	Backends []*Spec
 	Logger   *zap.Logger
 	Store    *store.Store
+	// Changed, if set, is told when a server lists something new to all who connect.
+	Changed func(Change)
 	// Identity is the gateway's clientInfo.
 	Identity wire.Value
 

@@ -60,8 +60,9 @@ type shelf struct {
 	vacated    time.Time
 
 	listing
-	loaded  bool
-	filling *fetch
+	loaded bool
+	// filling is the fetch that lists wait for, and loading that of the stored catalog.
+	filling, loading *fetch
 	// known is the revision that the server last spoke. It is not stored, so a restart probes afresh.
 	known wire.Revision
 	spare *connection
@@ -147,9 +148,10 @@ func (s *shelf) loadLocked() {
 			s.saved = stored
 			s.publishLocked(stored)
 		}
+		s.loading = nil
 		s.finishLocked(loading)
 	}) {
-		s.filling = loading
+		s.filling, s.loading = loading, loading
 	}
 }
 

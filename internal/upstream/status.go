@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -109,4 +110,16 @@ func (b *backend) noteCatalogLocked(c *catalog.Catalog) {
 			b.pool.config.Load().Logger.Warn("problem in a backend's catalog", zap.String("backend", b.name), zap.String("problem", problem))
 		})
 	}
+}
+
+// Add counts the same backend at another node too. The worse state stands.
+func (s *Status) Add(other Status) {
+	order := []State{Idle, Starting, Running, Failing}
+	if slices.Index(order, other.State) > slices.Index(order, s.State) {
+		s.State, s.Error, s.FailedAt, s.Stderr = other.State, other.Error, other.FailedAt, other.Stderr
+	}
+	if s.ETag == "" {
+		s.Revision, s.Tools, s.ETag, s.Problems = other.Revision, other.Tools, other.ETag, other.Problems
+	}
+	s.Connections, s.Spares = s.Connections+other.Connections, s.Spares+other.Spares
 }

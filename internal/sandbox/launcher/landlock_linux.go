@@ -35,7 +35,7 @@ func (plan *Plan) restrict() error {
 	granted := map[string]uint64{}
 	switch {
 	case plan.Narrowed:
-		attributes.Access_fs = anything
+		attributes.Handled_access_fs = anything
 		for _, path := range plan.Read {
 			granted[path] = reading
 		}
@@ -44,7 +44,7 @@ func (plan *Plan) restrict() error {
 		}
 	case plan.Landlock >= ScopesSignals:
 	case plan.Landlock >= 2 && !plan.Processes: // A domain must limit something. In version 1 that would include moving any file.
-		attributes.Access_fs, granted["/"] = unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK|unix.LANDLOCK_ACCESS_FS_REFER, unix.LANDLOCK_ACCESS_FS_REFER
+		attributes.Handled_access_fs, granted["/"] = unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK|unix.LANDLOCK_ACCESS_FS_REFER, unix.LANDLOCK_ACCESS_FS_REFER
 	default:
 		return nil
 	}

@@ -11,9 +11,14 @@ import (
 	"time"
 )
 
+func embeddedAt(path string, now *time.Time) *Embedded {
+	return &Embedded{path: path, now: func() time.Time { return *now }}
+}
+
 func TestWindowNeverAdmitsTooManyNorWaitsTooLong(t *testing.T) {
 	path, random := filepath.Join(t.TempDir(), "state"), rand.New(rand.NewPCG(1, 1))
-	state, now := NewState(path), time.Now()
+	now := time.Now()
+	state := embeddedAt(path, &now)
 	limit := Limit{Name: "a", Window: time.Hour, Most: 20}
 	var admitted []time.Time
 	within := func(window time.Duration) int {
@@ -21,13 +26,13 @@ func TestWindowNeverAdmitsTooManyNorWaitsTooLong(t *testing.T) {
 	}
 	for i := range 2000 {
 		now = now.Add(time.Duration(random.IntN(120)) * time.Second)
-		exceeded, err := state.Spend(now, limit, limit)
+		exceeded, err := state.Spend(t.Context(), limit, limit)
 		switch {
 		case err != nil:
 			t.Fatal(err)
 		case exceeded == nil:
 			admitted = append(admitted, now)
-		case within(limit.Window+limit.Window/slotsPerWindow) < limit.Most:
+		case within(limit.Window+limit.Window/SlotsPerWindow) < limit.Most:
 			t.Fatalf("step %d: refused with room to spare", i)
 		case random.IntN(4) == 0:
 			if now = now.Add(exceeded.Wait); within(limit.Window) >= limit.Most {
@@ -39,75 +44,72 @@ func TestWindowNeverAdmitsTooManyNorWaitsTooLong(t *testing.T) {
 		}
 		if i%200 == 0 {
 			_ = state.Close()
-			state = NewState(path)
+			state = embeddedAt(path, &now)
 		}
 	}
 	_ = state.Close()
 }
 
-func TestRefusedEventIsCountedUnderNoLimit(t *testing.T) {
-	state, now := NewState(filepath.Join(t.TempDir(), "state")), time.Now()
+func TestEmptyWindowsAreDropped(t *testing.T) {
+	now := time.Now()
+	state := embeddedAt(filepath.Join(t.TempDir(), "state"), &now)
 	defer func() { _ = state.Close() }()
-	wide, narrow := Limit{"a", time.Hour, 10}, Limit{"a", time.Minute, 1}
-	for range 3 {
-		_, _ = state.Spend(now, wide, narrow)
-	}
-	if spent, err := state.Spent(now, wide); spent != 1 || err != nil {
-		t.Errorf("got %d, %v", spent, err)
-	}
-	if state.Expire(now.Add(2 * time.Hour)); len(state.tallies) != 0 {
-		t.Error("empty windows are kept")
+	_, err := state.Spend(t.Context(), Limit{"a", time.Hour, 10}, Limit{"for good", 0, 10})
+	now = now.Add(2 * time.Hour)
+	if state.Expire(); err != nil || len(state.tallies) != 1 {
+		t.Errorf("%d windows are kept: %v", len(state.tallies), err)
 	}
 }
 
 func TestStateOfANewerFormatIsRefused(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "state")
-	state := NewState(path)
-	if err := errors.Join(state.Put("meta", "format", []byte("2")), state.Close()); err != nil {
+	state := NewEmbedded(path)
+	if err := errors.Join(state.Put(t.Context(), "meta", "format", []byte("2")), state.Close()); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := NewState(path).All("any"); !errors.Is(err, ErrFormat) {
+	if _, err := NewEmbedded(path).All(t.Context(), "any"); !errors.Is(err, ErrFormat) {
 		t.Errorf("got %v", err)
 	}
 }
 
 // afterCrash returns what a copy of the file has counted.
-func afterCrash(t *testing.T, s *State, now time.Time, limit Limit) int {
+func afterCrash(t *testing.T, s *Embedded, now time.Time, limit Limit) int {
 	t.Helper()
 	content, err := os.ReadFile(s.path)
-	copied := NewState(filepath.Join(t.TempDir(), "state.db"))
+	copied := embeddedAt(filepath.Join(t.TempDir(), "state.db"), &now)
 	err = errors.Join(err, os.WriteFile(copied.path, content, 0o600))
-	count, countErr := copied.Spent(now, limit)
+	count, countErr := copied.Spent(t.Context(), limit)
 	if err := errors.Join(err, countErr, copied.Close()); err != nil {
 		t.Fatal(err)
 	}
-	return count
+	return count[0]
 }
 
 func TestCrashLosesNoCount(t *testing.T) {
 	random := rand.New(rand.NewPCG(7, 7))
 	for _, most := range []int{5, 300, 10_000} {
-		s, now, limit := NewState(filepath.Join(t.TempDir(), "state.db")), time.Now(), Limit{"a", time.Minute, most}
+		now, limit := time.Now(), Limit{"a", time.Minute, most}
+		s := embeddedAt(filepath.Join(t.TempDir(), "state.db"), &now)
 		for range 40 {
 			switch random.IntN(6) {
 			case 0:
-				_ = s.Save(now) // A failure shows in the count.
+				_ = s.Save() // A failure shows in the count.
 			case 1:
 				now = now.Add(time.Duration(random.IntN(40_000)) * time.Millisecond)
 			default:
 				var spending sync.WaitGroup
 				for range random.IntN(8) {
-					spending.Go(func() { _, _ = s.Spend(now, limit) })
+					spending.Go(func() { _, _ = s.Spend(t.Context(), limit) })
 				}
 				spending.Wait()
 			}
-			want, _ := s.Spent(now, limit)
-			if got := afterCrash(t, s, now, limit); got < want || got > want+most/advancesPerLimit {
+			want, _ := s.Spent(t.Context(), limit)
+			if got := afterCrash(t, s, now, limit); got < want[0] || got > want[0]+most/advancesPerLimit {
 				t.Fatalf("with a limit of %d, %d events are stored as %d", most, want, got)
 			}
 		}
-		want, _ := s.Spent(now, limit)
-		if err := s.Close(); err != nil || afterCrash(t, s, now, limit) != want {
+		want, _ := s.Spent(t.Context(), limit)
+		if err := s.Close(); err != nil || afterCrash(t, s, now, limit) != want[0] {
 			t.Errorf("with a limit of %d, an orderly end does not store exactly %d: %v", most, want, err)
 		}
 	}

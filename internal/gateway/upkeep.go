@@ -1,0 +1,191 @@
+package gateway
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/cluster"
+)
+
+// activeSteps is how often in an idle timeout the use of a conversation is stored.
+const activeSteps = 8
+
+func sweepInterval(idleTimeout time.Duration) time.Duration {
+	return min(max(idleTimeout/4, 50*time.Millisecond), 5*time.Second)
+}
+
+// every runs do at an interval that the config decides, and when nudged, until the gateway drains.
+func (g *Gateway) every(interval func(idleTimeout time.Duration) time.Duration, nudged <-chan struct{}, do func(now time.Time, idleTimeout time.Duration)) {
+	for g.draining.Err() == nil {
+		do(time.Now(), g.config.Load().Pool.IdleTimeout)
+		select {
+		case <-g.draining.Done():
+		case <-nudged:
+		case <-time.After(interval(g.config.Load().Pool.IdleTimeout)):
+		}
+	}
+}
+
+func nudge(waiter chan<- struct{}) {
+	select {
+	case waiter <- struct{}{}:
+	default:
+	}
+}
+
+func (g *Gateway) sweep(now time.Time, timeout time.Duration) {
+	forEach(g.conversations.Expire(now, timeout), func(c *Conversation) {
+		if c.roams() { // It may be in use at another node, so only its dossier can say that it is over.
+			c.handOver("the connection was idle for "+timeout.String(), true)
+		} else {
+			c.end("it was idle for " + timeout.String())
+		}
+	})
+	g.pool.Sweep(now)
+}
+
+// tend brings the store up to date with the conversations, and after missed notices this node with the store.
+func (g *Gateway) tend(now time.Time, timeout time.Duration) {
+	if g.node != nil && g.node.Trouble() != nil {
+		return
+	}
+	ctx := g.draining
+	missed := g.missed.Swap(false)
+	if missed {
+		g.desk.Reload(ctx)
+		g.rejudge()
+	}
+	forEach(g.unburied.Keys(), func(b *burial) {
+		if g.bury(ctx, b) == nil {
+			g.unburied.Remove(b)
+		}
+	})
+	term, _ := g.standing()
+	forEach(slices.DeleteFunc(g.conversations.All(), func(c *Conversation) bool {
+		last := c.kept.last.Load()
+		switch {
+		case c.history.Provisional:
+			c.handOver("the store is back", false)
+			return true
+		case last == nil || last.Active.IsZero(): // It has never been stored.
+			return true
+		case c.kept.behind.Load(), c.history.Outgrows(last.History, true), missed && c.roams(), c.owned() && c.kept.term.Load() != term:
+			return false
+		}
+		return c.ActiveAt(now).Sub(last.Active) < timeout/activeSteps
+	}), func(c *Conversation) { c.saveSoon(ctx) })
+}
+
+func reapInterval(idleTimeout time.Duration) time.Duration {
+	return min(max(idleTimeout/4, time.Second), 5*time.Minute)
+}
+
+// reap ends the conversations that no process has, and no client has come back to. In a cluster one node does.
+func (g *Gateway) reap(time.Time, time.Duration) {
+	if g.node != nil && (g.node.Settling() || slices.ContainsFunc(g.node.Peers(), func(p *cluster.Peer) bool { return p.ID < g.id })) {
+		return
+	}
+	ctx := g.draining
+	all, _ := g.state.All(ctx, dossiers) // The next time will do.
+	var ended []storedDossier
+	var lapsed []storedDossier
+	for name, sealed := range all {
+		stored := storedDossier{name, sealed, g.openDossier(name, sealed)}
+		if stored.dossier == nil {
+			stored.dossier = &dossier{Ended: true}
+		}
+		if stored.Ended {
+			ended = append(ended, stored)
+		} else if g.lapse(ctx, stored.dossier) != "" {
+			lapsed = append(lapsed, stored)
+		}
+	}
+	forEach(lapsed, func(s storedDossier) {
+		if reason := g.lapse(ctx, s.dossier); reason != "" {
+			_ = g.endStored(ctx, s.name, s.sealed, s.dossier, &audit.Event{Reason: reason})
+		}
+	})
+	slices.SortFunc(ended, func(a, b storedDossier) int { return b.Active.Compare(a.Active) })
+	kept := 0
+	for kept < min(len(ended), maxEpitaphs) && time.Since(ended[kept].Active) < epitaphLife {
+		kept++
+	}
+	forEach(ended[kept:], func(s storedDossier) { _, _ = g.erase(ctx, s.name, s.sealed, s.dossier, "") })
+}
+
+// storedDossier is one as it was read.
+type storedDossier struct {
+	name   string
+	sealed []byte
+	*dossier
+}
+
+// lastNotices is how long the other nodes get to hear that this one has left, and the last requests to be read.
+const lastNotices = 200 * time.Millisecond
+
+// Retire gives the calls in flight the drain timeout to finish, and hands each conversation over as soon as it has none.
+// Until it is closed, a node then passes all requests on to the others. Every caller waits for the end of it.
+func (g *Gateway) Retire() {
+	g.retiring.Do(func() {
+		if g.drain(); g.node != nil {
+			g.node.Drain()
+			g.drainUntil(func() bool {
+				forEach(g.conversations.All(), func(c *Conversation) { c.handOver(errShuttingDown.Message, false) })
+				return g.conversations.Len() == 0
+			})
+		} else {
+			g.drainUntil(func() bool { return g.inFlight.Load() == 0 })
+		}
+		forEach(g.conversations.All(), func(c *Conversation) { c.handOver(errShuttingDown.Message, true) })
+		forEach(g.unburied.Keys(), func(b *burial) { _ = g.bury(context.Background(), b) }) // It is the last try.
+		if g.node != nil {
+			g.node.Leave()
+			time.Sleep(lastNotices)
+		}
+	})
+}
+
+func (g *Gateway) drainUntil(done func() bool) {
+	for deadline := time.Now().Add(g.config.Load().DrainTimeout); !done() && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+// Close retires the gateway, lets what it has passed on finish, and ends every process. Every caller waits for all of that.
+func (g *Gateway) Close() {
+	g.closing.Do(func() {
+		g.Retire()
+		if g.markClosing(); g.node != nil {
+			time.Sleep(lastNotices)
+			g.drainUntil(func() bool { return g.inFlight.Load() == 0 })
+		}
+		g.markClosed()
+		g.pool.Close()
+		g.routines.Wait()
+		g.desk.Close()
+		if err := g.state.Close(); err != nil {
+			g.config.Load().Pool.Logger.Error("closing the store", zap.Error(err))
+		}
+	})
+}
+
+// Pass counts a request that is for another node as in flight, until done is called. Its context ends
+// with the gateway, or, for a stream without an end of its own, as soon as that begins to close.
+func (g *Gateway) Pass(ctx context.Context, endless bool) (_ context.Context, done func()) {
+	g.inFlight.Add(1)
+	ctx, cancel := context.WithCancel(ctx)
+	end := g.closed
+	if endless {
+		end = g.closingDown
+	}
+	unwatch := context.AfterFunc(end, cancel)
+	return ctx, func() {
+		unwatch()
+		cancel()
+		g.inFlight.Add(-1)
+	}
+}
