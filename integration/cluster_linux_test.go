@@ -7,9 +7,13 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http/httptest"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/mcptest"
 )
 
 func TestFaultsOnThreeNodes(t *testing.T) { testFaults(t, 3) }
@@ -70,6 +74,39 @@ func TestClusterRoundTrips(t *testing.T) {
 				}
 				equal(t, fmt.Sprint("commands for ", revision, commands), len(commands), c.each*calls)
 			}
+		})
+	}
+}
+
+// BenchmarkCluster compares the CPU time of a small call at a node with that at a gateway by itself, and measures the store's.
+func BenchmarkCluster(b *testing.B) {
+	const rate = "budget {\nrate * 100000000 1m\n}"
+	for _, work := range []struct {
+		name, revision, checks string
+		forwarded              bool
+	}{
+		{"stateless", mcptest.Stateless, "", false},
+		{"stateless, with a rate", mcptest.Stateless, rate, false},
+		{"session, at its owner", mcptest.Sessions, "", false},
+		{"session, forwarded", mcptest.Sessions, "", true},
+	} {
+		b.Run(work.name, func(b *testing.B) {
+			server := httptest.NewServer(mcptest.NewCanned(work.revision, 500, 0))
+			b.Cleanup(server.Close)
+			f, alone := newFleet(b, 2), newFleet(b, 1)
+			for _, node := range slices.Concat(f.nodes, alone.nodes) {
+				node.Globals = auditToFile
+			}
+			f.start("backend one http "+server.URL, work.checks)
+			clients := loadClients(f.nodes[0], work.revision, "")
+			for _, c := range clients {
+				if work.forwarded {
+					c.URL = f.nodes[1].Client("").URL
+				}
+			}
+			compare(b, "×alone", loadWith(clients, "tools/call", "echo", f.nodes[0].PID(), f.nodes[1].PID()),
+				newLoad(alone.start(f.lines...).front, work.revision, "tools/call", "echo", ""))
+			b.ReportMetric(loadWith(clients, "tools/call", "echo", f.store.PID())(), "store-µs/request")
 		})
 	}
 }

@@ -426,3 +426,8 @@ func TestRollingRestartLosesNothing(t *testing.T) {
 	}
 	equal(t, "conversations", len(f.nodes[0].Get("/mcp_gateway/sessions").List()), clients)
 }
+
+func TestClusterOpensEveryFormat(t *testing.T) {
+	t.Parallel()
+	opensEveryFormat(t, 2, "valkey")
+}

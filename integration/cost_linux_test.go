@@ -19,6 +19,8 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/mcptest"
 )
 
+const auditToFile = "log audit {\ninclude mcp_gateway.audit\noutput file audit.log\n}"
+
 // BenchmarkCost compares the gateway's CPU time for one request with that of a
 // Caddy that carries the same traffic with reverse_proxy. Each iteration loads
 // one and then the other, so that both meet the same noise.
@@ -38,7 +40,7 @@ func BenchmarkCost(b *testing.B) {
 			server := httptest.NewServer(mcptest.NewCanned(work.revision, 500, 256<<10))
 			b.Cleanup(server.Close)
 			ours, proxy := newCaddy(b), newCaddy(b)
-			ours.Globals = "log audit {\ninclude mcp_gateway.audit\noutput file audit.log\n}"
+			ours.Globals = auditToFile
 			ours.Start(config(ours, block("backend one http "+server.URL, "header X-Api-Key 7f3kQ9zLm2Xw8RtV"), work.checks))
 			proxy.Start(proxy.Caddyfile("reverse_proxy " + server.URL))
 			compare(b, "×reverse_proxy", newLoad(ours, work.revision, work.method, work.tool, ""), newLoad(proxy, work.revision, work.method, work.tool, ""))
@@ -97,6 +99,10 @@ func median(values []float64) float64 { return slices.Sorted(slices.Values(value
 // newLoad returns a function that keeps 16 clients busy for half a second, and
 // returns the microseconds of CPU that Caddy spent on each request.
 func newLoad(caddy *mcptest.Caddy, revision, method, tool, token string) func() float64 {
+	return loadWith(loadClients(caddy, revision, token), method, tool, caddy.PID())
+}
+
+func loadClients(caddy *mcptest.Caddy, revision, token string) []*mcptest.Client {
 	clients := make([]*mcptest.Client, 16)
 	for i := range clients {
 		if clients[i] = caddy.Client(revision); token != "" {
@@ -104,17 +110,23 @@ func newLoad(caddy *mcptest.Caddy, revision, method, tool, token string) func() 
 		}
 		clients[i].Connect().URL += fmt.Sprint("?conversation=", i)
 	}
+	return clients
+}
+
+// loadWith is newLoad for any clients, and the CPU of any processes.
+func loadWith(clients []*mcptest.Client, method, tool string, pids ...int) func() float64 {
+	t := clients[0].T
 	return func() float64 {
-		before, deadline := cpuTime(caddy), time.Now().Add(500*time.Millisecond)
+		before, deadline := cpuTime(t, pids), time.Now().Add(500*time.Millisecond)
 		done := make(chan int, len(clients))
 		var running sync.WaitGroup
 		for _, c := range clients {
 			running.Go(func() {
 				var answer bytes.Buffer
 				n := 0
-				for ; time.Now().Before(deadline) && !caddy.T.Failed(); n++ {
+				for ; time.Now().Before(deadline) && !t.Failed(); n++ {
 					if err := requestOnce(c, method, tool, &answer); err != nil {
-						caddy.T.Error(err)
+						t.Error(err)
 					}
 				}
 				done <- n
@@ -125,7 +137,7 @@ func newLoad(caddy *mcptest.Caddy, revision, method, tool, token string) func() 
 		for range clients {
 			total += <-done
 		}
-		return float64((cpuTime(caddy) - before).Microseconds()) / float64(total)
+		return float64((cpuTime(t, pids) - before).Microseconds()) / float64(total)
 	}
 }
 
@@ -166,8 +178,11 @@ func requestOnce(c *mcptest.Client, method, tool string, answer *bytes.Buffer) e
 	return nil
 }
 
-func cpuTime(caddy *mcptest.Caddy) time.Duration {
-	var spent unix.Timespec
-	must(caddy.T, unix.ClockGettime(int32(^caddy.PID()<<3|2), &spent)) // The id that clock_getcpuclockid(3) gives.
-	return time.Duration(spent.Nano())
+func cpuTime(t testing.TB, pids []int) (total time.Duration) {
+	for _, pid := range pids {
+		var spent unix.Timespec
+		must(t, unix.ClockGettime(int32(^pid<<3|2), &spent)) // The id that clock_getcpuclockid(3) gives.
+		total += time.Duration(spent.Nano())
+	}
+	return total
 }

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -79,12 +80,12 @@ func (v *Valkey) Provision(caddy.Context) error {
 	if err != nil {
 		return err
 	}
-	address, advertise, sentinelPassword := written[0], written[1], written[2]
+	address, advertise, sentinelPassword := escapePassword(written[0]), written[1], written[2]
 	if own, err := url.Parse(advertise); err != nil || own.Scheme != "http" && own.Scheme != "https" || own.Host == "" || own.User != nil || own.RawQuery != "" {
 		return fmt.Errorf("advertise: %q is not the URL of an endpoint, such as http://10.0.0.5:8080/mcp", advertise)
 	}
 	if v.options, err = valkeygo.ParseURL(address); err != nil { // The error may quote the password.
-		return errors.New("the URL is not like redis://user:password@host:6379/0 or rediss://...; in a password, write special characters as %XX")
+		return errors.New("the URL is not like redis://user:password@host:6379/0 or rediss://...; a password may need %XX for some of its characters")
 	}
 	if err := v.setUpTLS(written[3], written[4], written[5]); err != nil {
 		return err
@@ -102,6 +103,19 @@ func (v *Valkey) Provision(caddy.Context) error {
 		Fingerprint: fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %d", written, v.Lease))),
 	}
 	return nil
+}
+
+// A generated password often has characters that would end a URL's authority.
+var (
+	userinfo        = regexp.MustCompile(`^(\w+://)(.*)(@[^@]*)$`)
+	userinfoEscapes = strings.NewReplacer("/", "%2F", "?", "%3F", "#", "%23", " ", "%20")
+)
+
+func escapePassword(address string) string {
+	if parts := userinfo.FindStringSubmatch(address); parts != nil {
+		return parts[1] + userinfoEscapes.Replace(parts[2]) + parts[3]
+	}
+	return address
 }
 
 func (v *Valkey) setUpTLS(trust, certificate, key string) error {

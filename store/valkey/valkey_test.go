@@ -62,8 +62,8 @@ func keepsTheContract(t *testing.T, module *Valkey) {
 
 func TestServer(t *testing.T) {
 	t.Parallel()
-	server := mcptest.StartValkey(t, "user gateway on >p@ss ~mcp_gateway:* &mcp_gateway:* +@all -@dangerous +info")
-	keepsTheContract(t, &Valkey{URL: fmt.Sprintf("redis://gateway:p%%40ss@127.0.0.1:%d/3", server.Port)})
+	server := mcptest.StartValkey(t, "user gateway on >p@ss/w+rd= ~mcp_gateway:* &mcp_gateway:* +@all -@dangerous +info")
+	keepsTheContract(t, &Valkey{URL: fmt.Sprintf("redis://gateway:p%%40ss/w+rd=@127.0.0.1:%d/3", server.Port)})
 }
 
 func TestTLS(t *testing.T) {
