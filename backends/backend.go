@@ -86,8 +86,8 @@ type Exchange interface {
 // Inbox takes what a transport has to tell, apart from exchanges.
 type Inbox interface {
 	Receiver
-	// MaxMessage returns the size limit now in force.
-	MaxMessage() int
+	// Limits returns those now in force, for reading.
+	Limits() wire.Limits
 	// Output takes a line that the server printed.
 	Output(stream, line string)
 	// Token returns the token of the backend's credentials, which is empty if it has none.

@@ -29,7 +29,7 @@ type Listener interface {
 type Host interface {
 	// Listener takes what is part of no call.
 	Listener
-	MaxMessage() int
+	Limits() wire.Limits
 	// Output takes a line that is not a message: stderr, or noise on stdout.
 	Output(stream, line string)
 	// Missed says that list_changed notifications may have been lost.

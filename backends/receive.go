@@ -31,7 +31,7 @@ type inbox struct{ *Conn }
 
 func (in inbox) Receive(data []byte)                     { in.receive(data, nil) }
 func (in inbox) ReceiveTooLarge(err *wire.TooLargeError) { in.receiveTooLarge(err, nil) }
-func (in inbox) MaxMessage() int                         { return in.options.Host.MaxMessage() }
+func (in inbox) Limits() wire.Limits                     { return in.options.Host.Limits() }
 func (in inbox) Missed()                                 { in.options.Host.Missed() }
 func (in inbox) Lost(cause error)                        { in.lose(cause) }
 
@@ -62,6 +62,9 @@ func (c *Conn) receive(data []byte, origin *pending) {
 
 func (c *Conn) receiveOne(data []byte, origin *pending) {
 	m, fault := wire.Parse(data)
+	if fault == nil {
+		m.Occupy(c.options.Host.Limits().Room)
+	}
 	switch m = c.given.mask(m); {
 	case fault != nil:
 		if !c.refuse(wire.OutlineOf(data), wire.Errorf(wire.CodeBadBackendMessage, "%s", fault.Message), origin) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http/httptest"
 	"regexp"
 	"slices"
 	"strings"
@@ -91,22 +90,20 @@ func BenchmarkCluster(b *testing.B) {
 		{"session, forwarded", mcptest.Sessions, "", true},
 	} {
 		b.Run(work.name, func(b *testing.B) {
-			server := httptest.NewServer(mcptest.NewCanned(work.revision, 500, 0))
-			b.Cleanup(server.Close)
 			f, alone := newFleet(b, 2), newFleet(b, 1)
 			for _, node := range slices.Concat(f.nodes, alone.nodes) {
 				node.Globals = auditToFile
 			}
-			f.start("backend one http "+server.URL, work.checks)
-			clients := loadClients(f.nodes[0], work.revision, "")
+			f.start(cannedBackend(b, "one", "json", mcptest.Canned{Revision: work.revision, Tools: 500}), work.checks)
+			echo, clients := job{tool: "echo"}, sixteen(f.nodes[0].Client(work.revision))
 			for _, c := range clients {
 				if work.forwarded {
 					c.URL = f.nodes[1].Client("").URL
 				}
 			}
-			compare(b, "×alone", loadWith(clients, "tools/call", "echo", f.nodes[0].PID(), f.nodes[1].PID()),
-				newLoad(alone.start(f.lines...).front, work.revision, "tools/call", "echo", ""))
-			b.ReportMetric(loadWith(clients, "tools/call", "echo", f.store.PID())(), "store-µs/request")
+			single := alone.start(f.lines...).front
+			compare(b, "×alone", echo.load(clients, f.nodes[0].PID(), f.nodes[1].PID()), echo.load(sixteen(single.Client(work.revision)), single.PID()))
+			b.ReportMetric(echo.load(clients, f.store.PID())(), "store-µs/request")
 		})
 	}
 }

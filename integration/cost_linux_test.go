@@ -1,188 +1,205 @@
 package integration
 
 import (
-	"bytes"
-	"crypto/rand"
+	"cmp"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/http/httptest"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/caddyserver/caddy/v2/caddyconfig"
+	"golang.org/x/crypto/bcrypt"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/mcptest"
+	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/web"
 )
 
-const auditToFile = "log audit {\ninclude mcp_gateway.audit\noutput file audit.log\n}"
+// workload is some traffic, and a gateway for it. What is left out is a small call of a session, to a server with sessions that answers with JSON.
+type workload struct {
+	name           string
+	client, server string
+	transport      string
+	// protocol is h1 or h2, for TLS toward the client.
+	protocol string
+	job
+	list bool
+	// size is that of the server's document and image, and backends how many there are of it.
+	size, tools, backends int
+	lines                 []string
+	// setUp, if set, returns more lines, and how a client gets in once Caddy runs.
+	setUp func(b *testing.B, caddy *mcptest.Caddy) (line string, admit func(*mcptest.Client))
+	// site comes before both the gateway and reverse_proxy.
+	site string
+}
 
-// BenchmarkCost compares the gateway's CPU time for one request with that of a
-// Caddy that carries the same traffic with reverse_proxy. Each iteration loads
-// one and then the other, so that both meet the same noise.
-func BenchmarkCost(b *testing.B) {
-	const denyOne = "policy {\ndeny tool_7\n}"
-	for _, work := range []struct{ name, revision, method, tool, checks string }{
-		{"small call", mcptest.Sessions, "tools/call", "echo", denyOne},
-		{"small call, stateless", mcptest.Stateless, "tools/call", "echo", denyOne},
-		{"256 KiB result", mcptest.Sessions, "tools/call", "read", denyOne},
-		{"256 KiB result, redacted", mcptest.Sessions, "tools/call", "read", "redact secrets pii"},
-		{"small call, with CEL", mcptest.Sessions, "tools/call", "echo", "policy {\ndeny_if `tool == 'echo' && args.message.contains(' ')`\n}"},
-		{"small call, with a rate", mcptest.Sessions, "tools/call", "echo", "budget {\nrate * 100000000 1m\n}"},
-		{"small call, recorded", mcptest.Sessions, "tools/call", "echo", "record records"},
-		{"list of 500 tools", mcptest.Sessions, "tools/list", "", denyOne},
-	} {
-		b.Run(work.name, func(b *testing.B) {
-			server := httptest.NewServer(mcptest.NewCanned(work.revision, 500, 256<<10))
-			b.Cleanup(server.Close)
-			ours, proxy := newCaddy(b), newCaddy(b)
-			ours.Globals = auditToFile
-			ours.Start(config(ours, block("backend one http "+server.URL, "header X-Api-Key 7f3kQ9zLm2Xw8RtV"), work.checks))
-			proxy.Start(proxy.Caddyfile("reverse_proxy " + server.URL))
-			compare(b, "×reverse_proxy", newLoad(ours, work.revision, work.method, work.tool, ""), newLoad(proxy, work.revision, work.method, work.tool, ""))
+// run compares the gateway's CPU time for one request with that of a Caddy that carries the same traffic with reverse_proxy.
+func (w workload) run(b *testing.B) {
+	w.client, w.server = cmp.Or(w.client, mcptest.Sessions), cmp.Or(w.server, mcptest.Sessions)
+	if w.least = w.size / 2; !w.list {
+		w.tool = cmp.Or(w.tool, "echo")
+	}
+	canned := mcptest.Canned{Revision: w.server, Tools: cmp.Or(w.tools, 500), Size: w.size, Events: w.transport == "sse"}
+	ours, proxy, lines, admit := newCaddy(b), newCaddy(b), slices.Clone(w.lines), func(*mcptest.Client) {}
+	if w.setUp != nil {
+		line, enter := w.setUp(b, ours)
+		lines, admit = append(lines, line), enter
+	}
+	if !slices.ContainsFunc(lines, func(line string) bool { return strings.HasPrefix(line, "backend one") }) {
+		lines = append(lines, cannedBackend(b, "one", w.transport, canned, "prefix off"))
+	}
+	for i := 1; i < w.backends; i++ {
+		lines = append(lines, cannedBackend(b, fmt.Sprint("more", i), w.transport, canned))
+	}
+	ours.Globals = auditToFile
+	client := w.start(ours, block("mcp_gateway", lines...))
+	admit(client)
+	canned.Revision, canned.Tools = w.client, canned.Tools*max(w.backends, 1)
+	direct := w.start(proxy, "reverse_proxy "+cannedURL(b, canned))
+	direct.Header = client.Header
+	passed := w.job
+	if w.tool == "use_tool" {
+		passed.tool = "echo"
+	}
+	compare(b, "×reverse_proxy", w.load(sixteen(client), ours.PID()), passed.load(sixteen(direct), proxy.PID()))
+}
+
+func (w workload) start(caddy *mcptest.Caddy, handler string) *mcptest.Client {
+	if w.protocol == "" {
+		return caddy.Start(caddy.Caddyfile(w.site + "\n" + handler)).Client(w.client)
+	}
+	caddy.Globals += "\n" + block("servers", "protocols "+w.protocol+" h1")
+	caddy.Start(caddy.WithGlobals(block(fmt.Sprint("https://localhost:", caddy.Port), "bind 127.0.0.1", handler)))
+	trustRoot(caddy.T, caddy)
+	c := caddy.Client(w.client)
+	c.URL = fmt.Sprintf("https://localhost:%d/mcp", caddy.Port)
+	mcptest.Eventually(caddy.T, "Caddy has its certificate", func() bool { return c.Do(http.MethodOptions, "").Open().Status != 0 })
+	return c
+}
+
+func runAll(b *testing.B, workloads []workload) {
+	b.Helper()
+	for _, w := range workloads {
+		b.Run(w.name, w.run)
+	}
+}
+
+func BenchmarkPaths(b *testing.B) {
+	runAll(b, []workload{
+		{name: "sessions"},
+		{name: "stateless", client: mcptest.Stateless, server: mcptest.Stateless},
+		{name: "session to stateless", server: mcptest.Stateless},
+		{name: "stateless to sessions", client: mcptest.Stateless},
+		{name: "stdio", transport: "stdio"},
+		{name: "SSE", transport: "sse"},
+		{name: "TLS, HTTP1", protocol: "h1"},
+		{name: "TLS, HTTP2", protocol: "h2"},
+		{name: "use_tool", job: job{tool: "use_tool"}, lines: []string{"expose router"}},
+		{name: "list", list: true, lines: []string{block("policy", "deny tool_7")}},
+		{name: "list, stateless", list: true, client: mcptest.Stateless, server: mcptest.Stateless, lines: []string{block("policy", "deny tool_7")}},
+	})
+}
+
+func BenchmarkSizes(b *testing.B) {
+	for _, kib := range []int{25, 256, 2560} {
+		size, read := kib<<10, job{tool: "read"}
+		padding := string(caddyconfig.JSON(strings.Repeat("A line of a file, with \"quotes\" in it.\n", size/40), nil))
+		b.Run(fmt.Sprint(kib, " KiB"), func(b *testing.B) {
+			runAll(b, []workload{
+				{name: "result", job: read, size: size},
+				{name: "stdio", job: read, size: size, transport: "stdio"},
+				{name: "SSE", job: read, size: size, transport: "sse"},
+				{name: "stateless", job: read, size: size, client: mcptest.Stateless, server: mcptest.Stateless},
+				{name: "HTTP2", job: read, size: size, protocol: "h2"},
+				{name: "redacted", job: read, size: size, lines: []string{"redact secrets pii"}},
+				{name: "image, redacted", job: job{tool: "look"}, size: size, lines: []string{"redact secrets pii"}},
+				{name: "argument", job: job{padding: padding}},
+			})
 		})
 	}
 }
 
-// BenchmarkToken compares a small call that has a JWT which the gateway has seen before with one that has none.
-func BenchmarkToken(b *testing.B) {
-	server, issuer := httptest.NewServer(mcptest.NewCanned(mcptest.Sessions, 500, 0)), mcptest.NewIssuer(b)
-	b.Cleanup(server.Close)
-	token := issuer.Token(object{"padding": strings.Repeat("x", 450)}) // About 1 KB, as providers' are.
-	backend := "backend one http " + server.URL
-	compare(b, "×no-auth",
-		newLoad(gateway(b, backend, trusting(issuer)), mcptest.Sessions, "tools/call", "echo", token),
-		newLoad(gateway(b, backend), mcptest.Sessions, "tools/call", "echo", ""))
-}
-
-// BenchmarkGrant compares a small call that carries an OAuth token with one that carries a fixed header.
-func BenchmarkGrant(b *testing.B) {
-	server, v, caddy := httptest.NewServer(mcptest.NewCanned(mcptest.Sessions, 500, 0)), newVault(b), newCaddy(b)
-	b.Cleanup(server.Close)
-	backend := "backend one http " + server.URL
-	caddy.Start(config(caddy, block(backend, block("credentials client_credentials", "issuer "+v.URL, "client_id mine", "client_secret "+vaultSecret))))
-	compare(b, "×fixed",
-		newLoad(caddy, mcptest.Sessions, "tools/call", "echo", ""),
-		newLoad(gateway(b, block(backend, "header X-Api-Key 7f3kQ9zLm2Xw8RtV")), mcptest.Sessions, "tools/call", "echo", ""))
-}
-
-// BenchmarkUseTool compares a small call through use_tool with a direct one.
-func BenchmarkUseTool(b *testing.B) {
-	server := httptest.NewServer(mcptest.NewCanned(mcptest.Sessions, 500, 0))
-	b.Cleanup(server.Close)
-	backend := "backend one http " + server.URL
-	compare(b, "×direct",
-		newLoad(gateway(b, backend, "expose router"), mcptest.Sessions, "tools/call", "use_tool", ""),
-		newLoad(gateway(b, backend), mcptest.Sessions, "tools/call", "echo", ""))
-}
-
-func compare(b *testing.B, unit string, load, baseline func() float64) {
-	b.Helper()
-	load()
-	baseline()
-	var costs, ratios []float64
-	for b.Loop() {
-		cost := load()
-		costs, ratios = append(costs, cost), append(ratios, cost/baseline())
+func BenchmarkChecks(b *testing.B) {
+	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		_, _ = io.WriteString(w, `{"verdict":"allow"}`)
+	}))
+	b.Cleanup(service.Close)
+	each := []workload{
+		{name: "policy", lines: []string{block("policy", "deny tool_7", "deny_if `tool == 'echo' && args.message.contains(' ')`")}},
+		{name: "approval", lines: []string{block("approval", "require tool_8", "require_if `!annotations.readOnlyHint && called('read')`")}},
+		{name: "budget", lines: []string{block("budget", "rate * 100000000 1m", "max_calls 100000000", "max_result 1MiB")}},
+		{name: "guardrails", lines: []string{block("guardrails", "deny_secrets", "deny_arguments `rm -rf`", "deny_results `ignore previous`")}},
+		{name: "redact", lines: []string{"redact secrets pii"}},
+		{name: "overrides", lines: []string{block("overrides", block("tool_9", "name ninth"))}},
+		{name: "record", lines: []string{"record records"}},
 	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(costs), "CPU-µs/request")
-	b.ReportMetric(median(ratios), unit)
-}
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-
-// newLoad returns a function that keeps 16 clients busy for half a second, and
-// returns the microseconds of CPU that Caddy spent on each request.
-func newLoad(caddy *mcptest.Caddy, revision, method, tool, token string) func() float64 {
-	return loadWith(loadClients(caddy, revision, token), method, tool, caddy.PID())
-}
-
-func loadClients(caddy *mcptest.Caddy, revision, token string) []*mcptest.Client {
-	clients := make([]*mcptest.Client, 16)
-	for i := range clients {
-		if clients[i] = caddy.Client(revision); token != "" {
-			holding(token, clients[i])
-		}
-		clients[i].Connect().URL += fmt.Sprint("?conversation=", i)
+	all := workload{name: "all of those"}
+	for _, w := range each {
+		all.lines = append(all.lines, w.lines...)
 	}
-	return clients
+	runAll(b, append(each, all,
+		workload{name: "record with bodies", lines: []string{block("record records", "bodies")}},
+		workload{name: "webhook", lines: []string{block("webhook "+service.URL, "inspect calls")}},
+		workload{name: "none", lines: []string{"validate off", "guardrails off", "rug_pull off"}},
+	))
 }
 
-// loadWith is newLoad for any clients, and the CPU of any processes.
-func loadWith(clients []*mcptest.Client, method, tool string, pids ...int) func() float64 {
-	t := clients[0].T
-	return func() float64 {
-		before, deadline := cpuTime(t, pids), time.Now().Add(500*time.Millisecond)
-		done := make(chan int, len(clients))
-		var running sync.WaitGroup
-		for _, c := range clients {
-			running.Go(func() {
-				var answer bytes.Buffer
-				n := 0
-				for ; time.Now().Before(deadline) && !t.Failed(); n++ {
-					if err := requestOnce(c, method, tool, &answer); err != nil {
-						t.Error(err)
-					}
-				}
-				done <- n
+func BenchmarkAuth(b *testing.B) {
+	bearing := func(token string) func(*mcptest.Client) { return func(c *mcptest.Client) { holding(token, c) } }
+	hash, err := bcrypt.GenerateFromPassword([]byte("secret"), bcrypt.MinCost)
+	must(b, err)
+	runAll(b, []workload{
+		{name: "anonymous", lines: []string{"auth anonymous"}},
+		{name: "static", setUp: func(*testing.B, *mcptest.Caddy) (string, func(*mcptest.Client)) {
+			return twoUsers, bearing("token-of-ann")
+		}},
+		{name: "caddy", site: block("basic_auth", "ann "+string(hash)), setUp: func(*testing.B, *mcptest.Caddy) (string, func(*mcptest.Client)) {
+			return "auth caddy", func(c *mcptest.Client) { c.Header.Set("Authorization", "Basic YW5uOnNlY3JldA==") }
+		}},
+		{name: "oidc", setUp: func(b *testing.B, _ *mcptest.Caddy) (string, func(*mcptest.Client)) {
+			issuer := mcptest.NewIssuer(b)
+			return trusting(issuer), bearing(issuer.Token(object{"padding": strings.Repeat("x", 450)})) // About 1 KB, as providers' are.
+		}},
+		{name: "github", setUp: func(b *testing.B, _ *mcptest.Caddy) (string, func(*mcptest.Client)) {
+			api, _ := counted(b, func(w http.ResponseWriter, _ *http.Request) {
+				web.WriteJSON(w, http.StatusOK, object{"id": 1, "login": "ann", "state": "active"})
 			})
-		}
-		running.Wait()
-		total := 0
-		for range clients {
-			total += <-done
-		}
-		return float64((cpuTime(t, pids) - before).Microseconds()) / float64(total)
-	}
+			return block("auth github", "orgs acme", "base_url "+api), bearing("ghp_ann")
+		}},
+		{name: "server", setUp: func(b *testing.B, caddy *mcptest.Caddy) (string, func(*mcptest.Client)) {
+			return authServer(caddy, newCompany(b).URL), func(c *mcptest.Client) { holding(newVisitor(b, caddy).logIn().token(), c) }
+		}},
+		{name: "OAuth at the backend", setUp: func(b *testing.B, _ *mcptest.Caddy) (string, func(*mcptest.Client)) {
+			credentials := block("credentials client_credentials", "issuer "+newVault(b).URL, "client_id mine", "client_secret "+vaultSecret)
+			return cannedBackend(b, "one", "json", mcptest.Canned{Revision: mcptest.Sessions, Tools: 500}, credentials), func(*mcptest.Client) {}
+		}},
+	})
 }
 
-// requestOnce parses nothing, since the load shares its cores with what it measures.
-func requestOnce(c *mcptest.Client, method, tool string, answer *bytes.Buffer) error {
-	header := http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}, "Mcp-Protocol-Version": {c.Revision}}
-	params, want := []string{}, `"tools"`
-	if tool != "" {
-		want = rand.Text()
-		arguments := fmt.Sprintf(`{"message":%q}`, want)
-		if tool == "use_tool" {
-			arguments = `{"package_id":"one","tool_id":"echo","args":` + arguments + "}"
-		}
-		params = append(params, fmt.Sprintf(`"name":%q,"arguments":%s`, tool, arguments))
+func rules(count int, format string) (lines []string) {
+	for i := range count {
+		lines = append(lines, fmt.Sprintf(format, i))
 	}
-	if c.Revision == mcptest.Stateless {
-		header["Mcp-Method"], header["Mcp-Name"] = []string{method}, []string{tool}
-		params = append(params, `"_meta":{"io.modelcontextprotocol/protocolVersion":"`+c.Revision+`","io.modelcontextprotocol/clientCapabilities":{}}`)
-	} else {
-		header["Mcp-Session-Id"] = []string{c.Session}
-	}
-	body := fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":%q,"params":{%s}}`, method, strings.Join(params, ","))
-	request, err := http.NewRequest(http.MethodPost, c.URL, strings.NewReader(body))
-	if err != nil {
-		return err
-	}
-	maps.Copy(header, c.Header)
-	request.Header = header
-	response, err := c.HTTP.Do(request)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = response.Body.Close() }()
-	answer.Reset()
-	if _, err := io.Copy(answer, response.Body); err != nil || !bytes.Contains(answer.Bytes(), []byte(want)) {
-		return fmt.Errorf("wrong answer %.200q: %w", answer, err)
-	}
-	return nil
+	return lines
 }
 
-func cpuTime(t testing.TB, pids []int) (total time.Duration) {
-	for _, pid := range pids {
-		var spent unix.Timespec
-		must(t, unix.ClockGettime(int32(^pid<<3|2), &spent)) // The id that clock_getcpuclockid(3) gives.
-		total += time.Duration(spent.Nano())
+func BenchmarkScale(b *testing.B) {
+	var all []workload
+	for _, n := range []int{1, 10, 100} {
+		all = append(all, workload{name: fmt.Sprint(n, " backends, call"), backends: n, tools: 20}, workload{name: fmt.Sprint(n, " backends, list"), backends: n, tools: 20, list: true})
 	}
-	return total
+	for _, n := range []int{1000, 10_000} {
+		all = append(all, workload{name: fmt.Sprint(n, " tools, call"), tools: n}, workload{name: fmt.Sprint(n, " tools, list"), tools: n, list: true})
+	}
+	for _, n := range []int{100, 1000} {
+		all = append(all,
+			workload{name: fmt.Sprint(n, " deny"), lines: []string{block("policy", rules(n, "deny drop_%d_*")...)}},
+			workload{name: fmt.Sprint(n, " require"), lines: []string{block("approval", rules(n, "require drop_%d_*")...)}},
+			workload{name: fmt.Sprint(n, " rate"), lines: []string{block("budget", rules(n, "rate drop_%d_* 10 1m")...)}},
+			workload{name: fmt.Sprint(n, " deny_if"), lines: []string{block("policy", rules(n, "deny_if `tool == 'tool_%d' && args.message.contains(' ')`")...)}})
+	}
+	runAll(b, all)
 }

@@ -37,7 +37,7 @@ type company struct {
 	issued func(token string)
 }
 
-func newCompany(t *testing.T) *company {
+func newCompany(t testing.TB) *company {
 	t.Helper()
 	c := &company{Issuer: mcptest.NewIssuer(t), user: object{"sub": "ann", "groups": []string{"staff"}}, grants: map[string]url.Values{}}
 	give := func(request url.Values) string {
@@ -111,7 +111,7 @@ type page struct {
 	mcptest.JSON
 }
 
-func newVisitor(t *testing.T, caddy *mcptest.Caddy) *visitor {
+func newVisitor(t testing.TB, caddy *mcptest.Caddy) *visitor {
 	t.Helper()
 	v := newBrowser(t, caddy.HTTP.Transport)
 	v.base, v.verifier = caddy.Client("").URL+"/oauth/", oauth2.GenerateVerifier()

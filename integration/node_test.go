@@ -14,7 +14,7 @@ import (
 )
 
 // npmProgram returns the entry point of an installed package.
-func npmProgram(t *testing.T, name string) string {
+func npmProgram(t testing.TB, name string) string {
 	t.Helper()
 	path, err := filepath.Abs(filepath.Join("node", "node_modules", "@modelcontextprotocol", name, "dist", "index.js"))
 	must(t, err)

@@ -27,7 +27,7 @@ func secureGateway(t *testing.T, lines ...string) (caddy *mcptest.Caddy, urls []
 	return caddy, []string{fmt.Sprintf("http://localhost:%d/mcp", caddy.Port), fmt.Sprintf("https://localhost:%d/mcp", tlsPort)}
 }
 
-func trustRoot(t *testing.T, caddy *mcptest.Caddy) {
+func trustRoot(t testing.TB, caddy *mcptest.Caddy) {
 	t.Helper()
 	mcptest.Eventually(t, "the certificate is issued", func() bool { return strings.Contains(caddy.Log(), "certificate obtained successfully") })
 	root, err := os.ReadFile(rootCertificate(caddy))

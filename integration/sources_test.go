@@ -24,7 +24,7 @@ import (
 )
 
 // counted serves a mock until the test ends, and counts its requests.
-func counted(t *testing.T, serve http.HandlerFunc) (address string, requests *atomic.Int64) {
+func counted(t testing.TB, serve http.HandlerFunc) (address string, requests *atomic.Int64) {
 	t.Helper()
 	requests = new(atomic.Int64)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -33,6 +33,7 @@ const (
 //		idle_timeout <duration>
 //		drain_timeout <duration>
 //		max_message <size>
+//		max_buffered <size>
 //		max_conversations <in all> [<per caller>]
 //		max_processes <in all> [<per caller>]
 //		max_name_length <n>
@@ -98,6 +99,7 @@ func (h *Handler) caddyfileOptions() syntax.Options {
 		"max_processes":     syntax.Counts("<in all> [<per caller>]", &h.MaxProcesses, &h.MaxProcessesPerCaller),
 		"max_name_length":   syntax.Counts("<n>", &h.MaxNameLength).Checked(h.validMaxName),
 		"max_message":       syntax.Size(&h.MaxMessage).Checked(h.validMaxMessage),
+		"max_buffered":      syntax.Size(&h.MaxBuffered),
 		"secret": {Usage: "<base64 key> [<retired keys...>]", Least: 1, Most: syntax.Many, Set: func(args []string) (err error) {
 			h.Secret, h.RetiredSecrets = args[0], args[1:]
 			for _, secret := range args {

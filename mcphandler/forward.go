@@ -140,7 +140,7 @@ func (v *visit) relay(response passedResponse, data []byte, last bool, answer *c
 // servePeer serves another node's call.
 func (f *front) servePeer(live *runtime.Live, w http.ResponseWriter, r *http.Request) {
 	const mostBesidesBody = 4 << 20
-	live.Gateway.Node().Serve(live.Writer(w, r), r, f.maxMessage+mostBesidesBody, func(topic string, content []byte, reply *cluster.Reply) {
+	live.Gateway.Node().Serve(live.Writer(w, r), r, live.Gateway.Limits().MaxMessage+mostBesidesBody, func(topic string, content []byte, reply *cluster.Reply) {
 		if topic == topicRequest {
 			f.servePassed(live, r, content, reply)
 		} else if !live.Gateway.Answer(topic, content, reply) {

@@ -30,13 +30,12 @@ const (
 
 // front is one generation's HTTP endpoint.
 type front struct {
-	path       string
-	origins    []string
-	site       auth.Site
-	sources    []auth.Source
-	resource   resource
-	console    *console.Console
-	maxMessage int
+	path     string
+	origins  []string
+	site     auth.Site
+	sources  []auth.Source
+	resource resource
+	console  *console.Console
 	// logins has the credentials that have pages, by backend. passed has the backends that clients bring tokens for, by header.
 	logins map[string]auth.LoginCredentials
 	passed map[string]string
@@ -125,7 +124,7 @@ func (f *front) serveEndpoint(v *visit, refusal *auth.Refusal) {
 		f.resource.challenge(w.Header(), refusal)
 		v.reject(refusal.Status, nil, wire.Errorf(wire.CodeForbidden, "%s", refusal.Message))
 	case r.Method == http.MethodPost:
-		v.servePost(f.maxMessage)
+		v.servePost()
 	case r.Method == http.MethodGet && !v.marksStateless():
 		v.serveStream()
 	case r.Method == http.MethodDelete && !v.marksStateless():
@@ -144,7 +143,7 @@ func (v *visit) marksStateless() bool {
 	return len(versions) > 0 && !wire.Revision(versions[0]).HasSessions()
 }
 
-func (v *visit) servePost(maxMessage int) {
+func (v *visit) servePost() {
 	// A page of another origin can post other types without asking first.
 	if contentType := v.r.Header.Get("Content-Type"); contentType != "application/json" {
 		if mediaType, _, _ := mime.ParseMediaType(contentType); mediaType != "application/json" {
@@ -158,7 +157,9 @@ func (v *visit) servePost(maxMessage int) {
 	}
 	var err error
 	if v.fromPeer == nil {
-		v.body, err = wire.ReadBody(v.r.Body, v.r.ContentLength, maxMessage)
+		var claim *wire.Claim
+		v.body, claim, err = wire.ReadBody(v.r.Context(), v.r.Body, v.r.ContentLength, v.gateway.Limits())
+		defer claim.Release()
 	}
 	body := v.body
 	if tooLarge, ok := errors.AsType[*wire.TooLargeError](err); ok {

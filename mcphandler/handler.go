@@ -44,6 +44,10 @@ type Handler struct {
 	// The largest message from either side, in bytes. Default: 32 MiB.
 	MaxMessage int `json:"max_message,omitempty"`
 
+	// The most bytes of messages over 1 MiB that are held at once from backends, and likewise
+	// from clients. Past it the gateway reads on only when there is room. Default: 256 MiB.
+	MaxBuffered int `json:"max_buffered,omitempty"`
+
 	// The most conversations. Default: 50000.
 	MaxConversations int `json:"max_conversations,omitempty"`
 

@@ -79,6 +79,7 @@ func (h *Handler) generation(ctx caddy.Context, logger *zap.Logger, files *serve
 		Pool: upstream.Config{
 			Logger:                logger,
 			MaxMessage:            cmp.Or(h.MaxMessage, 32<<20),
+			MaxBuffered:           cmp.Or(h.MaxBuffered, 256<<20),
 			MaxProcesses:          cmp.Or(h.MaxProcesses, 256),
 			MaxProcessesPerCaller: cmp.Or(h.MaxProcessesPerCaller, 64),
 			IdleTimeout:           cmp.Or(time.Duration(h.IdleTimeout), 30*time.Minute),
@@ -173,7 +174,7 @@ func (h *Handler) keys() (*store.Keys, error) {
 
 func (h *Handler) front(ctx caddy.Context, config *gateway.Config) (*front, error) {
 	path := strings.TrimSuffix(cmp.Or(h.Path, "/mcp"), "/")
-	f := &front{path: path, maxMessage: config.Pool.MaxMessage, logins: map[string]auth.LoginCredentials{}, passed: map[string]string{}}
+	f := &front{path: path, logins: map[string]auth.LoginCredentials{}, passed: map[string]string{}}
 	f.vouched, _ = lru.New[[sha256.Size]byte, *auth.Caller](10_000) // Only a size below one fails.
 	for _, written := range append(slices.Clone(h.Origins), h.PublicURL) {
 		if origin, ok := originOf(written); ok {

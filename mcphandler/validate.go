@@ -33,7 +33,7 @@ func (h *Handler) validate() error {
 		}
 		errs = append(errs, validBackendName(b.Name, h.Backends[:i]))
 	}
-	if min(h.MaxConversations, h.MaxConversationsPerCaller, h.MaxProcesses, h.MaxProcessesPerCaller) < 0 || min(h.IdleTimeout, h.DrainTimeout) < 0 {
+	if min(h.MaxBuffered, h.MaxConversations, h.MaxConversationsPerCaller, h.MaxProcesses, h.MaxProcessesPerCaller) < 0 || min(h.IdleTimeout, h.DrainTimeout) < 0 {
 		errs = append(errs, errors.New("limits and timeouts must be positive"))
 	}
 	return errors.Join(errs...)

@@ -173,12 +173,15 @@ func (r *Reader) Take() (events []Event, more bool) {
 	}
 	keep, size := 0, 0
 	for s.name != "" && keep < min(s.taken, replayBudget.events) {
-		// A call whose response is lost cannot be repeated, so that is kept whatever its size.
+		// A call whose response is lost cannot be repeated, so that is kept whatever its size, while there is room.
 		event := s.events[s.taken-1-keep]
-		if size += event.size; size > replayBudget.bytes && !event.Message.IsResponse() {
+		if size += event.size; size > replayBudget.bytes && (!event.Message.IsResponse() || event.Message.Crowds()) {
 			break
 		}
 		keep++
+	}
+	for _, event := range s.events[:s.taken-keep] {
+		event.Message.Vacate()
 	}
 	s.events = slices.Delete(s.events, 0, s.taken-keep)
 	s.written, s.taken, s.backlogBytes = keep, len(s.events), 0

@@ -12,6 +12,8 @@ const (
 	// How long a finished stream can be resumed, if its end was written and if not.
 	keepWritten   = 30 * time.Second
 	keepUnwritten = 5 * time.Minute
+	// crowdedShortening divides those for a large response while there is little room for others.
+	crowdedShortening = 30
 )
 
 // finishedBudget bounds the finished streams of one session. The newest is kept whatever its size.
@@ -90,6 +92,9 @@ func (ss *Streams) sweep(now time.Time) {
 		finishedAt, size, keep := s.finishedAt, sizeOf(s.events), keepUnwritten
 		if s.written == len(s.events) {
 			keep = keepWritten
+		}
+		if n := len(s.events); n > 0 && s.events[n-1].Message.Crowds() {
+			keep /= crowdedShortening
 		}
 		s.mu.Unlock()
 		if finishedAt.IsZero() {

@@ -34,9 +34,10 @@ type Message struct {
 	// Body is the params, the result or the error.
 	Body Object
 
-	envelope []member // as it arrived; nil for a message of our own
-	text     []byte
-	obscured bool
+	envelope  []member // as it arrived; nil for a message of our own
+	text      []byte
+	obscured  bool
+	occupancy *occupancy
 }
 
 // MayContain reports whether some decoded string of the body may hold a word of

@@ -3,117 +3,82 @@ package wire
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
-	"fmt"
 	"io"
-
-	"github.com/dustin/go-humanize"
 )
 
 var byteOrderMark = []byte("\uFEFF")
 
-// TooLargeError reports a message over the limit. Readers can go on after it.
-type TooLargeError struct {
-	Limit int
-	// Outline is nil where the message was not read to its end.
-	Outline *Outline
-}
-
-func (e *TooLargeError) Error() string {
-	return fmt.Sprintf("the message is larger than the gateway's max_message of %s", humanize.IBytes(uint64(max(e.Limit, 0))))
-}
-
-// collector gathers one message from pieces, and past the limit only its outline.
-// Pieces are joined once at the end, so a message costs at most twice its size.
-type collector struct {
-	pieces  [][]byte
-	size    int
-	outline *Outline
-}
-
-func (c *collector) add(piece []byte, limit int) {
-	if c.size += len(piece); c.size > limit && c.outline == nil {
-		c.outline = new(Outline)
-		_, _ = Frame(c.pieces).WriteTo(c.outline)
-		c.pieces = nil
-	}
-	last := len(c.pieces) - 1
-	switch {
-	case c.outline != nil:
-		_, _ = c.outline.Write(piece)
-	case last >= 0 && len(c.pieces[last]) < largeValue:
-		c.pieces[last] = append(c.pieces[last], piece...)
-	case len(piece) > 0:
-		c.pieces = append(c.pieces, bytes.Clone(piece))
-	}
-}
-
-func (c *collector) take(limit int) ([]byte, error) {
-	var data []byte
-	if len(c.pieces) == 1 {
-		data = c.pieces[0]
-	} else if c.outline == nil {
-		data = allocate(c.size)[:0]
-		for _, piece := range c.pieces {
-			data = append(data, piece...)
-		}
-	}
-	outline := c.outline
-	clear(c.pieces)
-	*c = collector{pieces: c.pieces[:0]}
-	if outline != nil {
-		return nil, &TooLargeError{Limit: limit, Outline: outline}
-	}
-	return data, nil
-}
-
 // LineReader reads the newline-delimited messages of the stdio transport.
 type LineReader struct {
 	reader *bufio.Reader
-	limit  func() int
+	limits func() Limits
 	line   collector
 }
 
-// NewLineReader reads from r. It asks for the limit anew for each message.
-func NewLineReader(r io.Reader, limit func() int) *LineReader {
-	return &LineReader{reader: bufio.NewReaderSize(r, 64<<10), limit: limit}
+// NewLineReader reads from r, and waits for room only until ctx ends. It asks for the limits anew for each message.
+func NewLineReader(ctx context.Context, r io.Reader, limits func() Limits) *LineReader {
+	return &LineReader{reader: bufio.NewReaderSize(r, 64<<10), limits: limits, line: collector{ctx: ctx}}
 }
 
-// Next returns the next line that is not blank, which the caller may keep.
+// Next returns the next line that is not blank, which the caller may keep. That has its room until the next call.
 func (r *LineReader) Next() ([]byte, error) {
-	for {
+	for r.line.release(); ; {
 		piece, readErr := r.reader.ReadSlice('\n')
-		limit := r.limit()
-		r.line.add(bytes.TrimSuffix(piece, []byte("\n")), limit)
+		limits := r.limits()
+		if err := r.line.add(bytes.TrimSuffix(piece, []byte("\n")), limits); err != nil {
+			r.line.release()
+			return nil, err
+		}
 		if errors.Is(readErr, bufio.ErrBufferFull) {
 			continue
 		}
-		line, err := r.line.take(limit)
+		line, err := r.line.take(limits)
 		if line = bytes.TrimSpace(bytes.TrimPrefix(line, byteOrderMark)); len(line) > 0 || err != nil {
 			return line, err
 		}
-		if readErr != nil {
+		if r.line.release(); readErr != nil {
 			return nil, readErr
 		}
 	}
 }
 
-// ReadBody reads an HTTP body of the declared length, which is negative if unknown.
-func ReadBody(body io.Reader, declared int64, limit int) (data []byte, err error) {
-	// Memory is set aside on a peer's word only up to here.
-	const trusted = 1 << 20
+// ReadBody reads an HTTP body of the declared length, which is negative if unknown. It waits for room only until ctx ends.
+// The claim must be released.
+func ReadBody(ctx context.Context, body io.Reader, declared int64, limits Limits) (data []byte, claim *Claim, err error) {
 	switch {
-	case declared > int64(limit):
-		return nil, &TooLargeError{Limit: limit}
-	case declared >= 0 && declared <= trusted:
+	case declared > int64(limits.MaxMessage):
+		return nil, nil, &TooLargeError{Limit: limits.MaxMessage}
+	case declared >= 0 && declared <= roomFrom: // Memory is set aside on a peer's word only up to here.
 		data = allocate(int(declared))
-		if _, err = io.ReadFull(body, data); err != nil {
-			return nil, err // The rest of the buffer may be another message's.
-		}
+		_, err = io.ReadFull(body, data)
 	default:
-		if data, err = io.ReadAll(io.LimitReader(body, int64(limit)+1)); len(data) > limit {
-			return nil, &TooLargeError{Limit: limit}
+		c := collector{ctx: ctx}
+		if err = c.addAll(body, limits); err == nil {
+			data, err = c.take(limits)
+		}
+		claim = c.claim
+	}
+	if err != nil { // The rest of the buffer may be another message's.
+		claim.Release()
+		return nil, nil, err
+	}
+	return bytes.TrimPrefix(data, byteOrderMark), claim, nil
+}
+
+func (c *collector) addAll(body io.Reader, limits Limits) error {
+	buffer := allocate(chunkSize)
+	defer recycle(buffer)
+	for {
+		n, readErr := body.Read(buffer)
+		if c.size+n > limits.MaxMessage {
+			return &TooLargeError{Limit: limits.MaxMessage}
+		}
+		if err := c.add(buffer[:n], limits); err != nil || errors.Is(readErr, io.EOF) {
+			return err
+		} else if readErr != nil {
+			return readErr
 		}
 	}
-	return bytes.TrimPrefix(data, byteOrderMark), err
 }

@@ -16,7 +16,7 @@ func TestLinesArriveByteForByte(t *testing.T) {
 			lines[i] = strings.NewReplacer("\n", "", "\r", "").Replace(g.value(3))
 			text += lines[i] + g.pick("\n", "\r\n", "\n\n")
 		}
-		reader := NewLineReader(&chopped{g, text}, func() int { return 1 << 30 })
+		reader := NewLineReader(t.Context(), &chopped{g, text}, func() Limits { return Limits{MaxMessage: 1 << 30} })
 		for _, want := range lines {
 			if got, err := reader.Next(); err != nil || string(got) != want {
 				t.Fatalf("seed %d: got %.200q, %v; want %.200q", seed, got, err, want)
@@ -30,7 +30,7 @@ func TestLinesArriveByteForByte(t *testing.T) {
 
 func TestLineOverTheLimitKeepsItsID(t *testing.T) {
 	long := `{"result":{"id":1,"text":"` + strings.Repeat(`\"id\":2,}`, 50_000) + `"},"jsonrpc":"2.0","id":"mine"}`
-	reader := NewLineReader(strings.NewReader(long+"\nnext\n"), func() int { return 100_000 })
+	reader := NewLineReader(t.Context(), strings.NewReader(long+"\nnext\n"), func() Limits { return Limits{MaxMessage: 100_000} })
 	_, err := reader.Next()
 	tooLarge, ok := errors.AsType[*TooLargeError](err)
 	if !ok || !tooLarge.Outline.IsResponse() || tooLarge.Outline.ID().Text() != "mine" {
@@ -58,12 +58,12 @@ func TestOutlineTellsMessagesFromNoise(t *testing.T) {
 
 func TestReadBodyHoldsTheLimit(t *testing.T) {
 	for _, declared := range []int64{-1, 11} {
-		_, err := ReadBody(strings.NewReader("eleven long"), declared, 10)
+		_, _, err := ReadBody(t.Context(), strings.NewReader("eleven long"), declared, Limits{MaxMessage: 10})
 		if _, ok := errors.AsType[*TooLargeError](err); !ok {
 			t.Errorf("declared %d: got %v", declared, err)
 		}
 	}
-	if data, err := ReadBody(strings.NewReader("\uFEFF{}"), 5, 10); err != nil || string(data) != "{}" {
+	if data, _, err := ReadBody(t.Context(), strings.NewReader("\uFEFF{}"), 5, Limits{MaxMessage: 10}); err != nil || string(data) != "{}" {
 		t.Errorf("got %q, %v", data, err)
 	}
 }

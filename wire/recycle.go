@@ -26,8 +26,13 @@ func allocate(size int) []byte {
 // Recycle gives up the text that m was parsed from. Neither m, nor any message
 // or value that was taken from it or from the same text, may be used afterwards.
 func (m *Message) Recycle() {
-	if text := m.text; cap(text) >= smallestPooled && cap(text) <= largestPooled {
-		m.text = nil
-		buffers[bits.Len(uint(cap(text)))-1].Put(&text)
+	m.Vacate()
+	recycle(m.text)
+	m.text = nil
+}
+
+func recycle(buffer []byte) {
+	if cap(buffer) >= smallestPooled && cap(buffer) <= largestPooled {
+		buffers[bits.Len(uint(cap(buffer)))-1].Put(new(buffer))
 	}
 }

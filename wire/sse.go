@@ -3,6 +3,7 @@ package wire
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"io"
 	"strconv"
 	"time"
@@ -27,7 +28,7 @@ type EventReader struct {
 	Retry time.Duration
 
 	reader  *bufio.Reader
-	limit   int
+	limits  Limits
 	started bool
 	afterCR bool
 
@@ -36,15 +37,18 @@ type EventReader struct {
 	hasData       bool
 }
 
-// NewEventReader reads events with at most limit bytes of data from r.
-func NewEventReader(r io.Reader, limit int) *EventReader {
-	return &EventReader{reader: bufio.NewReader(r), limit: limit}
+// NewEventReader reads events from r, and waits for room only until ctx ends. It must be closed.
+func NewEventReader(ctx context.Context, r io.Reader, limits Limits) *EventReader {
+	return &EventReader{reader: bufio.NewReader(r), limits: limits, data: collector{ctx: ctx}}
 }
+
+// Close gives up the room of the last event.
+func (r *EventReader) Close() { r.data.release() }
 
 // Next returns the next event, skipping comments and events without data. An
 // event that the end of the stream cuts short is dropped.
 func (r *EventReader) Next() (Event, error) {
-	for {
+	for r.data.release(); ; {
 		blank, err := r.readField()
 		if err != nil {
 			return Event{}, err
@@ -57,9 +61,10 @@ func (r *EventReader) Next() (Event, error) {
 			event.Type = "message"
 		}
 		r.LastID, r.eventType, r.hasData = r.id, "", false
-		if event.Data, err = r.data.take(r.limit); err != nil || len(bytes.TrimSpace(event.Data)) > 0 {
+		if event.Data, err = r.data.take(r.limits); err != nil || len(bytes.TrimSpace(event.Data)) > 0 {
 			return event, err
 		}
+		r.data.release()
 	}
 }
 
@@ -77,7 +82,9 @@ func (r *EventReader) readField() (blank bool, err error) {
 			return false, err
 		}
 		if isData {
-			r.data.add(piece, r.limit)
+			if err := r.data.add(piece, r.limits); err != nil {
+				return false, err
+			}
 			continue
 		}
 		// The start of a line is gathered until it shows whether data follows.
@@ -90,13 +97,14 @@ func (r *EventReader) readField() (blank bool, err error) {
 			field, r.started = bytes.TrimPrefix(field, byteOrderMark), true
 		}
 		if value, ok := bytes.CutPrefix(field, []byte("data:")); ok || lineEnd && len(piece) == 0 && string(field) == "data" {
-			if r.hasData {
-				r.data.add([]byte("\n"), r.limit)
+			if !ok {
+				value = nil
 			}
-			if ok {
-				r.data.add(bytes.TrimPrefix(value, []byte(" ")), r.limit)
+			for _, part := range [...][]byte{r.separator(), bytes.TrimPrefix(value, []byte(" ")), piece} {
+				if err := r.data.add(part, r.limits); err != nil {
+					return false, err
+				}
 			}
-			r.data.add(piece, r.limit)
 			isData, r.hasData = true, true
 		} else {
 			field = append(field, piece[:min(len(piece), maxField+1-len(field))]...)
@@ -106,6 +114,14 @@ func (r *EventReader) readField() (blank bool, err error) {
 		r.setField(field)
 	}
 	return len(field) == 0, nil
+}
+
+// separator returns what comes before the next line of data.
+func (r *EventReader) separator() []byte {
+	if r.hasData {
+		return []byte("\n")
+	}
+	return nil
 }
 
 func (r *EventReader) setField(line []byte) {

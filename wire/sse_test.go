@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"context"
 	"errors"
 	"io"
 	"reflect"
@@ -11,7 +12,7 @@ import (
 )
 
 func readEvents(r io.Reader) (events []string, reader *EventReader) {
-	reader = NewEventReader(r, 1<<30)
+	reader = NewEventReader(context.Background(), r, Limits{MaxMessage: 1 << 30})
 	for {
 		event, err := reader.Next()
 		if err != nil {
@@ -49,8 +50,8 @@ func TestResumptionFields(t *testing.T) {
 }
 
 func TestEventOverTheLimitSpoilsNoOther(t *testing.T) {
-	reader := NewEventReader(strings.NewReader(
-		`data: {"result":"`+strings.Repeat("x", 9000)+"\",\ndata: \"id\":4}\n\ndata: next\n\n"), 100)
+	reader := NewEventReader(t.Context(), strings.NewReader(
+		`data: {"result":"`+strings.Repeat("x", 9000)+"\",\ndata: \"id\":4}\n\ndata: next\n\n"), Limits{MaxMessage: 100})
 	_, err := reader.Next()
 	if tooLarge, ok := errors.AsType[*TooLargeError](err); !ok || string(tooLarge.Outline.ID()) != "4" {
 		t.Fatalf("got %v, want a too-large message with id 4", err)

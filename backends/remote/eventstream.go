@@ -45,8 +45,9 @@ func (s *eventStream) start(open context.Context, t target) error {
 		discard(response)
 		return fmt.Errorf("%w; if it speaks streamable HTTP, make the backend's type http", &backends.StatusError{Status: response.StatusCode})
 	}
-	events := wire.NewEventReader(response.Body, t.inbox.MaxMessage())
+	events := wire.NewEventReader(open, response.Body, t.inbox.Limits())
 	if s.messages, err = readEndpoint(events, response, t); err != nil {
+		events.Close()
 		_ = response.Body.Close()
 		return err
 	}

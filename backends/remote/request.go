@@ -137,6 +137,7 @@ func statusError(response *http.Response) (*backends.StatusError, []byte) {
 
 // relayEvents passes a stream's messages on until it ends or done, if set, says so.
 func relayEvents(events *wire.EventReader, to backends.Receiver, done func() bool) {
+	defer events.Close()
 	for done == nil || !done() {
 		event, err := events.Next()
 		if tooLarge, ok := errors.AsType[*wire.TooLargeError](err); ok {

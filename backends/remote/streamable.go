@@ -116,7 +116,8 @@ func (s *streamable) Send(ctx context.Context, out *backends.Outbound) error {
 		return s.readAnswer(ctx, response, out)
 	}
 	defer func() { _ = response.Body.Close() }()
-	body, err := wire.ReadBody(response.Body, response.ContentLength, s.inbox.MaxMessage())
+	body, claim, err := wire.ReadBody(ctx, response.Body, response.ContentLength, s.inbox.Limits())
+	defer claim.Release()
 	if tooLarge, ok := errors.AsType[*wire.TooLargeError](err); ok {
 		out.Exchange.ReceiveTooLarge(tooLarge)
 	} else if err != nil {
@@ -152,7 +153,7 @@ func (s *streamable) readAnswer(ctx context.Context, response *http.Response, ou
 	for fruitless := 0; ; {
 		before := position.lastID
 		if response != nil {
-			position.read(response, s.inbox.MaxMessage(), out.Exchange, out.Exchange.Answered)
+			position.read(response, s.inbox.Limits(), out.Exchange, out.Exchange.Answered)
 		}
 		if out.Exchange.Answered() {
 			return nil
@@ -179,8 +180,8 @@ type resumePoint struct {
 	retry  time.Duration
 }
 
-func (p *resumePoint) read(response *http.Response, limit int, to backends.Receiver, done func() bool) {
-	events := wire.NewEventReader(response.Body, limit)
+func (p *resumePoint) read(response *http.Response, limits wire.Limits, to backends.Receiver, done func() bool) {
+	events := wire.NewEventReader(response.Request.Context(), response.Body, limits)
 	relayEvents(events, to, done)
 	discard(response)
 	p.lastID, p.retry = cmp.Or(events.LastID, p.lastID), cmp.Or(events.Retry, p.retry)
@@ -227,7 +228,7 @@ func (s *streamable) watch(tried func()) {
 				s.inbox.Missed()
 			}
 			worked = true
-			position.read(response, s.inbox.MaxMessage(), s.inbox, nil)
+			position.read(response, s.inbox.Limits(), s.inbox, nil)
 		case errors.Is(err, backends.ErrForgotten):
 			if worked { // Otherwise it only has no route for GET.
 				s.inbox.Lost(err)

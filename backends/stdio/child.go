@@ -152,7 +152,7 @@ func (c *child) write() {
 
 func (c *child) readMessages() {
 	defer c.stop()
-	lines := wire.NewLineReader(c.stdout, c.inbox.MaxMessage)
+	lines := wire.NewLineReader(c.stopping, c.stdout, c.inbox.Limits)
 	for {
 		line, err := lines.Next()
 		if err == nil {

@@ -29,9 +29,9 @@ type client struct{ *backends.Conn }
 // bystander is a client's side of a connection, which offers nothing and shows progress.
 type bystander struct{}
 
-func (bystander) MaxMessage() int    { return maxLine }
-func (bystander) Output(_, _ string) {}
-func (bystander) Missed()            {}
+func (bystander) Limits() wire.Limits { return wire.Limits{MaxMessage: maxLine} }
+func (bystander) Output(_, _ string)  {}
+func (bystander) Missed()             {}
 
 func (bystander) Notification(m *wire.Message) {
 	if text := m.Body.Get("message").Text(); m.Method == wire.NotifyProgress && text != "" {

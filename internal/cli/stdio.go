@@ -48,7 +48,7 @@ func serveStdio(g *gateway.Gateway, input io.Reader, output io.Writer) error {
 	var ended context.CancelCauseFunc
 	s.input, ended = context.WithCancelCause(context.Background())
 	go func() { // Nothing can interrupt a read of standard input, so it ends with the process.
-		lines := wire.NewLineReader(input, func() int { return maxLine })
+		lines := wire.NewLineReader(context.Background(), input, bystander{}.Limits)
 		for s.input.Err() == nil {
 			line, err := lines.Next()
 			if tooLarge, ok := errors.AsType[*wire.TooLargeError](err); ok {

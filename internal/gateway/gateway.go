@@ -68,6 +68,9 @@ type Gateway struct {
 	// missed is set while what other nodes have announced may be unknown here.
 	missed atomic.Bool
 
+	// requests is the room for those of clients. Were it that of backends too, requests could fill it and wait for their results.
+	requests wire.Room
+
 	inFlight atomic.Int64
 	// draining ends when no new work is taken, closingDown when none is passed on either, and closed when all has ended.
 	draining, closingDown, closed  context.Context
@@ -113,6 +116,7 @@ func (g *Gateway) Apply(config *Config) {
 		g.node.UseKeys(config.Pool.Store.Keys)
 		config.Pool.Changed = func(change upstream.Change) { g.node.Announce(topicCatalog, change) }
 	}
+	g.requests.Resize(config.Pool.MaxBuffered)
 	g.noteCredentials(config)
 	g.pool.Apply(&config.Pool)
 	previous := g.config.Swap(config)
@@ -130,6 +134,11 @@ func (g *Gateway) Apply(config *Config) {
 		}
 		nudge(g.untended)
 	}
+}
+
+// Limits returns those for reading a client's message.
+func (g *Gateway) Limits() wire.Limits {
+	return wire.Limits{MaxMessage: g.config.Load().Pool.MaxMessage, Room: &g.requests}
 }
 
 // Draining ends once the gateway takes no new work.

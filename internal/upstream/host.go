@@ -12,7 +12,10 @@ import (
 // host takes what a connection receives outside any call.
 type host struct{ c *connection }
 
-func (h host) MaxMessage() int { return h.c.pool().config.Load().MaxMessage }
+func (h host) Limits() wire.Limits {
+	p := h.c.pool()
+	return wire.Limits{MaxMessage: p.config.Load().MaxMessage, Room: &p.room}
+}
 
 func (h host) Output(stream, line string) { h.c.output.write(stream, line) }
 

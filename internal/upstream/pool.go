@@ -58,7 +58,7 @@ type Config struct {
 	// Identity is the gateway's clientInfo.
 	Identity wire.Value
 
-	MaxMessage                          int
+	MaxMessage, MaxBuffered             int
 	MaxProcesses, MaxProcessesPerCaller int
 	IdleTimeout                         time.Duration
 }
@@ -67,6 +67,8 @@ type Config struct {
 type Pool struct {
 	config   atomic.Pointer[Config]
 	routines sync.WaitGroup
+	// room is for the large messages of all backends.
+	room wire.Room
 
 	mu       sync.Mutex
 	backends map[string]*backend
@@ -135,6 +137,7 @@ func (p *Pool) Apply(config *Config) {
 	p.mu.Lock()
 	defer p.unlock()
 	p.config.Store(config)
+	p.room.Resize(config.MaxBuffered)
 	previous := p.backends
 	p.backends = make(map[string]*backend, len(config.Backends))
 	for _, spec := range config.Backends {

@@ -1,0 +1,145 @@
+package wire
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"time"
+)
+
+// roomFrom is the size from which a message takes room. Smaller ones never wait.
+const roomFrom = 1 << 20
+
+// Limits bounds what a reader takes in.
+type Limits struct {
+	MaxMessage int
+	// Room may be nil.
+	Room *Room
+}
+
+// Room bounds the bytes of the large messages that are in memory at once: a reader stops reading while it is full.
+// One reader at a time may go past its size, to the end of its message, or half-read messages could wait for each other for ever.
+type Room struct {
+	mu         sync.Mutex
+	size, used int
+	overdrawn  *Claim
+	// freed is closed when there is more room. It is nil while nobody waits.
+	freed chan struct{}
+	// collectAt is when a waiter may next run the garbage collector.
+	collectAt time.Time
+}
+
+// Resize sets the size, which is zero at first.
+func (r *Room) Resize(size int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.size = size
+	r.wakeLocked()
+}
+
+func (r *Room) wakeLocked() {
+	if r.freed != nil {
+		close(r.freed)
+		r.freed = nil
+	}
+}
+
+// Claim is the room that one message takes. The nil Claim is none.
+type Claim struct {
+	room *Room
+	// size is guarded by the room's mutex.
+	size int
+}
+
+// Release gives the room back. It may be called more than once.
+func (c *Claim) Release() {
+	if c == nil {
+		return
+	}
+	r := c.room
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.used, c.size = r.used-c.size, 0; r.overdrawn == c {
+		r.overdrawn = nil
+	}
+	r.wakeLocked()
+}
+
+// growTo waits for room. Its error is the cause of ctx's end.
+func (c *Claim) growTo(ctx context.Context, size int) error {
+	const leastPause = 100 * time.Millisecond
+	r := c.room
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for r.used+size-c.size > r.size && r.overdrawn != c {
+		if r.overdrawn == nil && r.used <= r.size {
+			r.overdrawn = c
+			break
+		}
+		if r.freed == nil {
+			r.freed = make(chan struct{})
+		}
+		freed := r.freed
+		r.mu.Unlock()
+		select {
+		case <-freed:
+		case <-ctx.Done():
+		case <-time.After(leastPause):
+			r.collect()
+		}
+		if r.mu.Lock(); ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+	}
+	r.used, c.size = r.used+size-c.size, size
+	return nil
+}
+
+// collect finds the messages that nothing refers to any more, using at most a tenth of the time.
+func (r *Room) collect() {
+	began := time.Now()
+	r.mu.Lock()
+	due := began.After(r.collectAt)
+	if due {
+		r.collectAt = began.Add(time.Hour)
+	}
+	if r.mu.Unlock(); due {
+		runtime.GC()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.collectAt = began.Add(10 * time.Since(began))
+	}
+}
+
+// occupancy is a claim that ends by itself once no message refers to it. So no path that drops a message can leak room.
+type occupancy struct{ *Claim }
+
+// Occupy counts a large message against a room, which may be nil, until it is recycled or vacates it, or nothing refers to it or a copy.
+func (m *Message) Occupy(r *Room) {
+	if r == nil || len(m.text) <= roomFrom {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.used += len(m.text)
+	m.occupancy = &occupancy{&Claim{r, len(m.text)}}
+	runtime.AddCleanup(m.occupancy, (*Claim).Release, m.occupancy.Claim)
+}
+
+// Vacate says that a message is about to be dropped.
+func (m *Message) Vacate() {
+	if m.occupancy != nil {
+		m.occupancy.Release()
+	}
+}
+
+// Crowds reports whether a message takes up a room that is more than half full, and so should not be kept just in case.
+func (m *Message) Crowds() bool {
+	if m.occupancy == nil {
+		return false
+	}
+	r := m.occupancy.room
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.used > r.size/2
+}
