@@ -204,7 +204,10 @@ func (d *Desk) admitLocked(request *Request) error {
 func (d *Desk) Pending(ctx context.Context) ([]Request, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	err := d.loadLocked(ctx, d.host.Shared())
+	err := d.loadLocked(ctx, false)
+	if err == nil && d.host.Shared() { // Notices keep the requests current only while the store answers.
+		err = d.refreshLocked(ctx, "none")
+	}
 	var pending []Request
 	for _, e := range d.entries {
 		if d.expireLocked(ctx, e, time.Now()) == nil && e.ended == nil && e.State == audit.Pending {
@@ -220,29 +223,42 @@ func (d *Desk) Pending(ctx context.Context) ([]Request, error) {
 func (d *Desk) Decide(ctx context.Context, id string, decision audit.Outcome, comment string, reviewerOf func(backend string) *Reviewer) (*Request, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := d.loadLocked(ctx, d.host.Shared()); err != nil {
+	e, err := d.findLocked(ctx, id)
+	if err != nil {
 		return nil, err
 	}
-	for _, e := range d.entries {
-		for e.ID == id {
-			now := time.Now()
-			_ = d.expireLocked(ctx, e, now) // It has ended all the same.
-			reviewer := reviewerOf(e.Backend)
-			switch {
-			case e.ended != nil || reviewer == nil:
-				return nil, ErrUnknown
-			case e.State == decision || e.State == audit.Rejected:
-				return nil, ErrDecided
-			case decision == audit.Approved && reviewer.Barred == e.Caller:
-				return nil, ErrOwnCall
-			}
-			r := e.record
-			r.State, r.Reviewer, r.Comment, r.Expires = decision, reviewer.Name, comment, now.Add(r.Timeout).UTC()
-			if saved, err := d.saveLocked(ctx, e.key, r); err != nil {
-				return nil, err
-			} else if saved {
-				d.host.Record(r.event(r.State))
-				return &r.Request, nil
+	for {
+		now := time.Now()
+		_ = d.expireLocked(ctx, e, now) // It has ended all the same.
+		reviewer := reviewerOf(e.Backend)
+		switch {
+		case e.ended != nil || reviewer == nil:
+			return nil, ErrUnknown
+		case e.State == decision || e.State == audit.Rejected:
+			return nil, ErrDecided
+		case decision == audit.Approved && reviewer.Barred == e.Caller:
+			return nil, ErrOwnCall
+		}
+		r := e.record
+		r.State, r.Reviewer, r.Comment, r.Expires = decision, reviewer.Name, comment, now.Add(r.Timeout).UTC()
+		if saved, err := d.saveLocked(ctx, e.key, r); err != nil {
+			return nil, err
+		} else if saved {
+			d.host.Record(r.event(r.State))
+			return &r.Request, nil
+		}
+	}
+}
+
+// findLocked asks a shared store, since the notice of a request or of its change may still be on its way.
+func (d *Desk) findLocked(ctx context.Context, id string) (*entry, error) {
+	for _, again := range []bool{false, d.host.Shared()} {
+		if err := d.loadLocked(ctx, again); err != nil {
+			return nil, err
+		}
+		for _, e := range d.entries {
+			if e.ID == id {
+				return e, d.refreshLocked(ctx, e.key)
 			}
 		}
 	}

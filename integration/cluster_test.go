@@ -268,6 +268,23 @@ func TestClusterIsOneToItsOperators(t *testing.T) {
 	}
 }
 
+func TestEvictionAtOneNodeTakesNothingFromAnother(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 2).start(users(1), stdio(t, "one").line(), "max_conversations 10 2")
+	at := func(node int, key string) *mcptest.Client {
+		c := user(0, f.nodes[node], mcptest.Stateless)
+		c.URL += "?conversation=" + key
+		return c
+	}
+	at(0, "kept").Call("count", nil)
+	at(1, "kept").Call("count", nil)
+	for i := range 5 {
+		at(1, strconv.Itoa(i)).Call("count", nil)
+	}
+	equal(t, "count", at(0, "kept").Call("count", nil).Says(), "3")
+	equal(t, "conversations", len(f.nodes[0].Get("/mcp_gateway/sessions").List()), 3)
+}
+
 func TestClusterWithoutItsStore(t *testing.T) {
 	t.Parallel()
 	for _, wiped := range []bool{false, true} {
@@ -278,6 +295,7 @@ func TestClusterWithoutItsStore(t *testing.T) {
 			session, stateless := user(0, f.front, mcptest.Sessions), user(1, f.nodes[0], mcptest.Stateless)
 			equal(t, "count", session.Call("local_count", nil).Says(), "1")
 			stateless.Call("remote_echo", nil)
+			deleted := user(0, f.nodes[1], mcptest.Sessions)
 
 			f.store.Kill()
 			for _, node := range f.nodes {
@@ -295,6 +313,9 @@ func TestClusterWithoutItsStore(t *testing.T) {
 				lacks(t, refusal.Text, strconv.Itoa(f.store.Port))
 			}
 			contains(t, operator{caddy: f.nodes[1]}.says(3, "status"), "the store is unavailable")
+			equal(t, "health", newBrowser(t, nil).request(http.MethodGet, f.front.Client("").URL+"/healthz", "").StatusCode, http.StatusServiceUnavailable)
+			equal(t, "for a balancer", newBrowser(t, nil).request(http.MethodGet, f.front.Client("").URL+"/healthz?balancer", "").StatusCode, http.StatusOK)
+			equal(t, "a DELETE", deleted.Do(http.MethodDelete, "").Open().Status, http.StatusServiceUnavailable)
 			f.nodes[2].Stop(syscall.SIGKILL)
 			f.run(f.nodes[2])
 
@@ -307,6 +328,7 @@ func TestClusterWithoutItsStore(t *testing.T) {
 			for n := 2; n <= 4; n++ {
 				equal(t, "count", session.Call("local_count", nil).Says(), strconv.Itoa(n))
 			}
+			mcptest.Eventually(t, "the deleted session is gone", func() bool { return via(f.front, deleted).Start("ping", nil).Open().Status == http.StatusNotFound })
 			equal(t, "a counted call", stateless.Call("remote_peek", nil).Says(), "done ")
 		})
 	}
@@ -316,7 +338,7 @@ func TestNodeThatWakesUpLateServesNothingOfItsOld(t *testing.T) {
 	t.Parallel()
 	b, f := stdio(t, "one"), newFleet(t, 3)
 	f.lease = fleetLease
-	f.start(users(1), b.line("spare off"))
+	f.start(users(1), b.line("spare off"), "max_conversations 10 1")
 	c := user(0, f.nodes[0], mcptest.Sessions)
 	c.Call("count", nil)
 	c.Call("count", nil)
@@ -326,6 +348,9 @@ func TestNodeThatWakesUpLateServesNothingOfItsOld(t *testing.T) {
 	toldStateLost(t, other.Call("count", nil))
 	equal(t, "at the new owner", other.Call("count", nil).Says(), "1")
 	f.nodes[0].Signal(syscall.SIGCONT)
+	mcptest.Eventually(t, "the old owner has evicted its copy, or dropped it", func() bool {
+		return holding("token-of-user-number-0000", f.nodes[0].Client(mcptest.Sessions)).Start("initialize", object{"protocolVersion": mcptest.Sessions}).Response().Result != nil
+	})
 	mcptest.Eventually(t, "the old owner is back", func() bool { return c.Request("ping", nil).Result != nil })
 	equal(t, "through the old owner", c.Call("count", nil).Says(), "2")
 	mcptest.Eventually(t, "its process has ended", func() bool { return f.nodes[0].Status().Get("backends").List()[0].Get("connections").Int() == 1 })
@@ -349,6 +374,10 @@ func TestNodesMustShareTheSecret(t *testing.T) {
 	refuses("secret is not the cluster's", f.config(f.nodes[0], "secret "+other))
 	refuses("first give every node", f.config(f.nodes[0], "secret "+other+" "+fleetSecret))
 
+	status, answer := f.nodes[0].Admin(http.MethodPost, "/load", "text/caddyfile", strings.Replace(f.config(f.nodes[0]), "redis://", "redis://nobody:wrong@", 1))
+	contains(t, fmt.Sprint(status, answer), "WRONGPASS")
+	mcptest.Eventually(t, "the old admin server stops", func() bool { return strings.Contains(f.nodes[0].Log(), "stopped previous server") })
+
 	count := 0
 	for _, secrets := range []string{fleetSecret + " " + other, other + " " + fleetSecret, other} {
 		for _, node := range f.nodes {
@@ -366,6 +395,14 @@ func TestNodesMustShareTheSecret(t *testing.T) {
 	refuses("newer version", f.config(f.nodes[0], "secret "+other))
 	equal(t, "the newer format", f.store.Ask("hget", meta, "charter"), newer)
 	equal(t, "a stranger at the nodes' door", newBrowser(t, nil).request(http.MethodPost, f.front.Client("").URL+"/cluster", "hello").StatusCode, http.StatusForbidden)
+}
+
+func TestNodeThatAdvertisesAWrongAddressSaysSo(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 2)
+	node := f.nodes[0]
+	node.Start(strings.Replace(f.config(node, stdio(t, "one").line()), "/mcp\n", "/elsewhere\n", 1))
+	contains(t, operator{caddy: node}.says(3, "status"), "unreachable", "check the path")
 }
 
 func TestGatewayBringsItsPinsIntoACluster(t *testing.T) {

@@ -76,7 +76,7 @@ func opensEveryFormat(t *testing.T, size int, kind string) {
 			fails(t, c.Call(tool, nil), codeDenied)
 		}
 		contains(t, c.Call("link", object{"uri": "mem://approved"}).Text, "resource_link")
-		equal(t, "the last call of the budget", c.Call("echo", nil).Says(), "{}")
+		equal(t, "the last calls of the budget", c.Call("echo", nil).Says()+c.Call("echo", nil).Says(), "{}{}")
 		fails(t, c.Call("echo", nil), codeDenied, "budget of 5")
 
 		c.End()

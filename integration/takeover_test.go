@@ -52,7 +52,8 @@ func survivesTheOwner(t *testing.T, size int) {
 				equal(t, "the count on fresh state", c.Call("local_count", nil).Says(), "1")
 				fails(t, c.Call("remote_pid", nil), codeDenied)
 				contains(t, c.Request("resources/read", object{"uri": "mem://unlisted"}).Text, "remote mem://unlisted")
-				equal(t, "the last call of the budget", c.Call("local_count", nil).Says(), "2")
+				c.Call("local_count", nil)
+				equal(t, "the last call of the budget", c.Call("local_count", nil).Says(), "3")
 				fails(t, c.Call("local_count", nil), codeDenied, "budget of 5")
 			}
 			equal(t, "calls that were in flight and ran", len(local.Entries("began")), 2)
@@ -100,6 +101,9 @@ func TestSecondCaddyOnTheSameFolderServesSessions(t *testing.T) {
 	first.Client(mcptest.Sessions).Connect()
 	second.Globals = "storage file_system " + filepath.Join(first.Dir, "caddy")
 	forEachClient(t, second.Start(config(second, b.line())), func(t *testing.T, c *mcptest.Client) {
+		if c.Revision == mcptest.Stateless {
+			toldStateLost(t, c.Call("count", nil))
+		}
 		equal(t, "count", c.Call("count", nil).Says(), "1")
 	})
 	contains(t, second.Log(), "only one Caddy process can use")

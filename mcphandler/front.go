@@ -242,7 +242,10 @@ func (v *visit) serveHealth() {
 	if v.gateway.Draining().Err() != nil {
 		status, health.Status = http.StatusServiceUnavailable, "draining"
 	} else if whole.StoreError != "" {
-		status, health.Status = http.StatusServiceUnavailable, "store_unavailable"
+		// A balancer that took every node out would answer for them, with less to say, and serve nothing.
+		if health.Status = "store_unavailable"; !v.r.URL.Query().Has("balancer") || !v.gateway.SharesOutage() {
+			status = http.StatusServiceUnavailable
+		}
 	}
 	body, _ := json.Marshal(health) // Only a time past the year 9999 could fail.
 	v.w.Header().Set("Cache-Control", "no-store")

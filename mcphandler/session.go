@@ -22,7 +22,7 @@ func (v *visit) openSession(initialize *wire.Message) {
 		if response != nil && response.Kind == wire.Result {
 			v.w.Header()[wire.HeaderSession] = []string{id}
 		} else {
-			c.Close()
+			_ = c.Close() // Nobody has its id.
 		}
 		if response != nil {
 			v.writeJSON(http.StatusOK, response.Encode())
@@ -156,7 +156,10 @@ func primes(c *gateway.Conversation) bool { return c.Revision() == wire.Revision
 
 func (v *visit) endSession() {
 	v.inSession(nil, true, func(c *gateway.Conversation) {
-		c.Close()
-		v.w.WriteHeader(http.StatusNoContent)
+		if err := c.Close(); err != nil {
+			v.refuseConversation(nil, err)
+		} else {
+			v.w.WriteHeader(http.StatusNoContent)
+		}
 	})
 }

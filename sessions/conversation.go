@@ -149,11 +149,11 @@ func (c *Conversation) End(cause error) bool {
 	return c.endLocked(cause)
 }
 
-// EndUnheld is End if nothing holds the conversation.
-func (c *Conversation) EndUnheld(cause error) bool {
+// EndUnused is End if nothing holds the conversation, or has since the given time.
+func (c *Conversation) EndUnused(cause error, since time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.holds == 0 && c.endLocked(cause)
+	return c.holds == 0 && !c.released.After(since) && c.endLocked(cause)
 }
 
 func (c *Conversation) endLocked(cause error) bool {

@@ -101,16 +101,15 @@ func (t *Table[T]) Remove(key string, entry T) {
 	}
 }
 
-// Expire takes out the conversations that have been idle for timeout, and
+// Idle returns the conversations that have been idle for timeout, and
 // drops what the others have kept too long for resumption.
-func (t *Table[T]) Expire(now time.Time, timeout time.Duration) (expired []T) {
+func (t *Table[T]) Idle(now time.Time, timeout time.Duration) (expired []T) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for callerID, entries := range t.byCaller {
-		for key, entry := range entries {
+	for _, entries := range t.byCaller {
+		for _, entry := range entries {
 			if since, idle := entry.Base().idle(now); idle && now.Sub(since) >= timeout {
 				expired = append(expired, entry)
-				t.removeLocked(callerID, key)
 			} else {
 				entry.Base().Streams.sweep(now)
 			}

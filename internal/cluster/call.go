@@ -27,7 +27,7 @@ var (
 	// ErrDeclined says that the node could not be reached, or has not taken the call. It may take another.
 	ErrDeclined = errors.New("it has not taken the request")
 	// ErrAbsent says that something else answers at the node's address. Anyone could say so, so the call must not go there again.
-	ErrAbsent = errors.New("it is not what answers at the address that it advertises")
+	ErrAbsent = errors.New("it is not what answers at the address that it advertises; check the path, and that its site takes that host name")
 )
 
 var errRepeated = errors.New("its answer was lost")
@@ -174,6 +174,13 @@ func AskAll[T any](ctx context.Context, n *Node, topic string, question any) []O
 	}
 	asking.Wait()
 	return outcomes
+}
+
+// Reach returns why this node cannot be called at the address that it advertises, or nil.
+func (n *Node) Reach(ctx context.Context, topic string) error {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	return n.ask(ctx, &Peer{ID: n.ID, description: description{Address: n.Address()}, present: ctx}, topic, nil, new(any))
 }
 
 func (n *Node) ask(ctx context.Context, peer *Peer, topic string, question, into any) error {

@@ -49,11 +49,11 @@ func fingerprints(keys *store.Keys) (all []string) {
 	return all
 }
 
-// Vet returns why a node with these keys could not join. It writes nothing, and a store that cannot be reached is no reason.
-func (n *Node) Vet(ctx context.Context, keys *store.Keys) error {
+// Vet returns why a node with these keys could not join. It writes nothing. A store that cannot be reached is a reason only if it must be.
+func (n *Node) Vet(ctx context.Context, keys *store.Keys, mustReach bool) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	if _, _, err := n.readCharter(ctx, keys, true); isRefusal(err) {
+	if _, _, err := n.readCharter(ctx, keys, true); isRefusal(err) || mustReach {
 		return err
 	}
 	return nil

@@ -98,9 +98,8 @@ type standing struct {
 	term int64
 	era  string
 	// settled is when the other nodes will have had their chance to recover from the same outage.
-	settled  time.Time
-	peers    map[string]*Peer
-	warnings []string
+	settled time.Time
+	peers   map[string]*Peer
 }
 
 // New returns a node that has not started. It must be closed.
@@ -174,7 +173,7 @@ func (n *Node) beat() {
 	case next.trouble != nil && (last.trouble == nil || errors.Is(last.trouble, errNotJoined) || isRefusal(next.trouble) != isRefusal(last.trouble)):
 		n.logger.Error("the store cannot be used; whatever needs it is refused until it can", zap.Error(next.trouble))
 	case next.trouble == nil && last.trouble != nil:
-		n.logger.Info("joined the cluster", zap.String("node", n.ID), zap.Int("other_nodes", len(next.peers)), zap.Strings("warnings", next.warnings))
+		n.logger.Info("joined the cluster", zap.String("node", n.ID), zap.Int("other_nodes", len(next.peers)), zap.Strings("warnings", n.Warnings(ctx)))
 		n.Announce(topicNodes, nil)
 	case next.trouble == nil && n.owesNotice.Swap(false):
 		n.Announce(topicMissed, nil)
@@ -198,7 +197,8 @@ func (n *Node) renew(ctx context.Context, last, next *standing) error {
 	if err != nil {
 		return err
 	}
-	if lapsed := !lasted || era != last.era; lapsed && life > 0 {
+	// An earlier renewal may have arrived late, and its answer not at all, so the store's word is not enough.
+	if lapsed := !lasted || era != last.era || time.Until(last.until) <= 0; lapsed && life > 0 {
 		if next.term++; last.term > 0 {
 			next.settled = time.Now().Add(n.Lease())
 		}
@@ -212,9 +212,7 @@ func (n *Node) renew(ctx context.Context, last, next *standing) error {
 	if err != nil {
 		return err
 	}
-	if next.peers = n.peersOf(nodes, last.peers, time.Now().Before(next.settled)); last.trouble != nil {
-		next.warnings = n.shared.Warnings(ctx)
-	}
+	next.peers = n.peersOf(nodes, last.peers, time.Now().Before(next.settled))
 	return nil
 }
 
@@ -222,7 +220,10 @@ func (n *Node) renew(ctx context.Context, last, next *standing) error {
 func (n *Node) Trouble() error { return n.standing.Load().trouble }
 
 // Warnings says how the store's own settings could lose data.
-func (n *Node) Warnings() []string { return n.standing.Load().warnings }
+func (n *Node) Warnings(ctx context.Context) []string {
+	warnings, _ := use(ctx, n, func(ctx context.Context) ([]string, error) { return n.shared.Warnings(ctx), nil }) // Trouble has any failure.
+	return warnings
+}
 
 // Term reports whether the node holds its lease. What it owned in an earlier term may have been taken over.
 func (n *Node) Term() (term int64, holds bool) {

@@ -3,15 +3,20 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
 )
 
 // use bounds a use of the store, and refuses at once while that is known to be down.
 // It lets no caller cut it short, who would then not know whether it had happened.
-func use[T any](ctx context.Context, n *Node, do func(context.Context) (T, error)) (result T, err error) {
+func use[T any](ctx context.Context, n *Node, do func(context.Context) (T, error)) (T, error) {
+	return useWithin(ctx, n, storeTimeout, do)
+}
+
+func useWithin[T any](ctx context.Context, n *Node, timeout time.Duration, do func(context.Context) (T, error)) (result T, err error) {
 	if err = n.Trouble(); err == nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 		defer cancel()
 		if result, err = do(ctx); err == nil {
 			return result, nil
@@ -33,7 +38,7 @@ func (n *Node) Get(ctx context.Context, collection, name string) ([]byte, error)
 
 // All implements [store.State].
 func (n *Node) All(ctx context.Context, collection string) (map[string][]byte, error) {
-	return use(ctx, n, func(ctx context.Context) (map[string][]byte, error) { return n.shared.All(ctx, collection) })
+	return useWithin(ctx, n, 5*storeTimeout, func(ctx context.Context) (map[string][]byte, error) { return n.shared.All(ctx, collection) })
 }
 
 // Put implements [store.State].

@@ -113,6 +113,13 @@ func (p *passage) commit(ctx context.Context) error {
 	if err := p.secure(ctx); err != nil {
 		return err
 	}
+	// The client is asked to repeat a call that only tells of lost state, so that must use up no budget, and make no history.
+	if p.task == nil {
+		if p.loss = p.port.TellLoss(p.request); p.loss != nil {
+			p.exchange.record(p.event(audit.Call))
+			return nil
+		}
+	}
 	if p.makesHistory() && p.outlook.config.readsHistory {
 		return p.inHistoryTurn(ctx, p.account)
 	}
@@ -207,7 +214,7 @@ func (c *Conversation) enforce(verdict checks.Verdict, event *audit.Event) *wire
 	if c.record(event); verdict.Action == checks.Killed {
 		kill := *event
 		kill.Kind, kill.Body = audit.ConversationKill, nil
-		c.endWith(err, &kill)
+		_ = c.endWith(err, &kill) // The store is told once it is back.
 	}
 	return err
 }

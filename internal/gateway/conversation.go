@@ -40,6 +40,8 @@ type Conversation struct {
 	kept     keeping
 	// inherited is the state that the client had before this process, or this conversation.
 	inherited atomic.Pointer[epitaph]
+	// unrecalled is set if the embedded store could not say what that was. It has the backends whose state has been reported lost.
+	unrecalled *sync.Map
 
 	mu       sync.Mutex
 	seats    []*seat
@@ -80,9 +82,8 @@ func (g *Gateway) admit(fresh *Conversation, as audit.Kind) (*Conversation, erro
 	case err != nil:
 		g.Reject(fresh.Caller, err.Message)
 		return nil, err
-	case g.draining.Err() != nil: // A hand-over may have looked already.
-		c.Release()
-		if c.handOver(errShuttingDown.Message, false); g.node == nil {
+	case g.draining.Err() != nil: // Retiring hands it over, unless that has looked for the last time.
+		if c.Release(); g.node == nil {
 			return nil, errShuttingDown
 		}
 		return nil, errNotHere

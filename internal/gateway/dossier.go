@@ -84,6 +84,8 @@ func (g *Gateway) swapDossier(ctx context.Context, name string, old []byte, d *d
 type keeping struct {
 	// name is empty for a conversation that ends with this process.
 	name string
+	// began is set if this process has made the dossier.
+	began bool
 	// last is the dossier as this process last knew it, and term is the node's when it last wrote that.
 	last atomic.Pointer[dossier]
 	term atomic.Int64

@@ -54,8 +54,9 @@ func (c *Conversation) ports() (all []*port) {
 }
 
 // vacate detaches a conversation that has ended here, and returns the backends at which its client loses state by that.
-// What conversations share is lost only if the process is going.
-func (c *Conversation) vacate(exiting bool) (lost []string) {
+// What conversations share is lost only if the next call may be at another process.
+func (c *Conversation) vacate() (lost []string) {
+	exiting := c.gateway.node != nil || c.gateway.draining.Err() != nil
 	if inherited := c.inherited.Load(); inherited != nil {
 		lost = slices.Clone(inherited.backends)
 	}
@@ -71,41 +72,64 @@ func (c *Conversation) vacate(exiting bool) (lost []string) {
 	return slices.Compact(slices.Sorted(slices.Values(lost)))
 }
 
-// Close ends a conversation at its client's wish.
-func (c *Conversation) Close() { c.end("the client ended it") }
+// Close ends a conversation at its client's wish. After an error, it has ended only for as long as this process lasts.
+func (c *Conversation) Close() error { return c.endBy("", "the client ended it") }
 
-func (c *Conversation) end(reason string) { c.endBy("", reason) }
-
-func (c *Conversation) endBy(operator, reason string) {
-	c.endWith(wire.Errorf(wire.CodeInterrupted, "the conversation has ended: %s", reason), &audit.Event{Kind: audit.ConversationEnd, Reason: reason, Reviewer: operator})
+func ending(reason string) (*wire.Error, *audit.Event) {
+	return wire.Errorf(wire.CodeInterrupted, "the conversation has ended: %s", reason), &audit.Event{Kind: audit.ConversationEnd, Reason: reason}
 }
 
-// endWith gives the calls in flight the error, and records the event, unless the conversation has ended already.
-func (c *Conversation) endWith(err *wire.Error, event *audit.Event) {
-	if !c.End(err) {
-		return
+func (c *Conversation) endBy(operator, reason string) error {
+	cause, event := ending(reason)
+	event.Reviewer = operator
+	return c.endWith(cause, event)
+}
+
+// endWith ends a conversation wherever it is. The calls in flight get the cause, and the event is recorded, unless it has ended already.
+func (c *Conversation) endWith(cause *wire.Error, event *audit.Event) error {
+	if !c.End(cause) {
+		return nil
 	}
-	g := c.gateway
-	b := &burial{at: c.address(), id: c.ID, lost: c.vacate(false), reason: "the conversation ended, as " + event.Reason, counters: c.history.Export().Counters}
-	c.kept.mu.Lock() // A write that is under way must not come after.
-	stored := c.kept.sealed != nil
-	c.kept.mu.Unlock()
+	return c.conclude(event, true)
+}
+
+// end is for a reason that holds only in this process, so it does not reach a conversation that goes on at another node.
+func (c *Conversation) end(reason string) {
+	if cause, event := ending(reason); c.End(cause) {
+		_ = c.conclude(event, false) // It is tried again.
+	}
+}
+
+// conclude follows an end that has been the first.
+func (c *Conversation) conclude(event *audit.Event, everywhere bool) (err error) {
+	g, k := c.gateway, &c.kept
+	b := &burial{
+		at: c.address(), id: c.ID, lost: c.vacate(), reason: "the conversation ended, as " + event.Reason,
+		counters: c.history.Export().Counters, everywhere: everywhere, began: k.began,
+	}
+	k.mu.Lock() // A write that is under way must not come after.
+	stored := k.sealed != nil || g.node != nil && k.name != ""
+	k.mu.Unlock()
+	spared := false
 	switch {
-	case stored || b.counters != nil:
-		if g.bury(context.Background(), b) != nil {
+	case stored || b.counters != nil && !c.history.Provisional:
+		if spared, err = g.bury(context.Background(), b); err != nil {
 			g.unburied.Add(b, struct{}{})
+			err = g.storeFailure(err)
 		}
 	case c.revision.Stateless() && len(b.lost) > 0:
 		g.epitaphs.Add(b.at, epitaph{b.lost, b.reason, time.Now()})
 	}
-	g.conversations.Remove(c.key, c)
-	c.record(event)
+	if g.conversations.Remove(c.key, c); !spared {
+		c.record(event)
+	}
+	return err
 }
 
 // drop ends a conversation only at this process, where its dossier says that it goes on elsewhere, or has ended there.
 func (c *Conversation) drop(cause *wire.Error) {
 	if c.End(cause) {
-		c.vacate(false)
+		c.vacate()
 		c.gateway.conversations.Remove(c.key, c)
 	}
 }
@@ -118,24 +142,28 @@ type burial struct {
 	lost     []string
 	reason   string
 	counters []string
+	// Without everywhere, it is only for a conversation that this process owns, or has begun and nobody owns.
+	// So each dossier counts toward some node's max_conversations, and one node's eviction takes nothing from another.
+	everywhere, began bool
 }
 
-func (g *Gateway) bury(ctx context.Context, b *burial) error {
+func (g *Gateway) bury(ctx context.Context, b *burial) (spared bool, err error) {
 	name := b.at.dossier()
 	for {
 		d, sealed, err := g.loadDossier(ctx, name)
-		if err != nil {
-			return err
-		}
-		if d == nil || d.ID != b.id || d.Ended {
-			return g.state.Forget(ctx, checks.Counters(b.id, b.counters)...)
-		}
-		if d.Owner == g.id {
+		switch {
+		case err != nil:
+			return false, err
+		case d == nil || d.ID != b.id || d.Ended:
+			return false, g.state.Forget(ctx, checks.Counters(b.id, b.counters)...)
+		case d.Owner == g.id:
 			d.Stateful = b.lost
+		case !b.everywhere && (d.Owner != "" || !b.began):
+			return true, nil
 		}
 		if buried, err := g.erase(ctx, name, sealed, d, b.reason); err != nil {
-			return err
-		} else if buried && d.Revision.Stateless() {
+			return false, err
+		} else if buried && (d.Revision.Stateless() || d.Owner != g.id) {
 			g.node.Announce(topicEnded, endedNotice{b.at.callerID, b.at.key})
 		}
 	}
@@ -187,17 +215,22 @@ func (g *Gateway) lapse(ctx context.Context, d *dossier) (reason string) {
 }
 
 // handOver ends a conversation at this process, and leaves it to whichever is asked for it next.
-// Unless it is forced, it does so only if nothing holds the conversation.
-func (c *Conversation) handOver(reason string, force bool) {
+// Unless unusedSince is zero, it does so only if nothing has held the conversation since then.
+func (c *Conversation) handOver(reason string, unusedSince time.Time) {
+	turn := c.gateway.turnFor(c.address())
+	turn.Lock()
+	defer turn.Unlock()
+	c.handOverInTurn(reason, unusedSince)
+}
+
+func (c *Conversation) handOverInTurn(reason string, unusedSince time.Time) {
 	g, k := c.gateway, &c.kept
 	cause := wire.Errorf(wire.CodeInterrupted, "%s; the call may have run, and was not repeated", reason)
-	if force && !c.End(cause) || !force && !c.EndUnheld(cause) {
+	if unusedSince.IsZero() && !c.End(cause) || !unusedSince.IsZero() && !c.EndUnused(cause, unusedSince) {
 		return
 	}
-	g.claiming.Add(c.address(), struct{}{})
-	defer g.claiming.Remove(c.address())
 	defer g.conversations.Remove(c.key, c)
-	lost := c.vacate(g.draining.Err() != nil)
+	lost := c.vacate()
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.name == "" || k.sealed == nil {
@@ -208,13 +241,18 @@ func (c *Conversation) handOver(reason string, force bool) {
 		defer c.record(&audit.Event{Kind: audit.ConversationPause, Reason: reason})
 	}
 	for ctx := context.Background(); ; {
-		// After a failure the dossier is a little behind, as after a crash.
+		g.claiming.Add(c.address(), struct{}{}) // After a failure the dossier is a little behind, as after a crash.
 		if saved, err := c.writeLocked(ctx, func(d *dossier) error {
 			if d.Owner == g.id {
-				d.Owner, d.Stateful, d.Lost = "", lost, reason
+				if d.Owner, d.Stateful, d.Lost = "", lost, reason; g.draining.Err() != nil {
+					d.Lost = "" // It is the usual reason, which the next owner words.
+				}
 			}
 			return nil
-		}); saved || err != nil {
+		}); saved {
+			g.claiming.Remove(c.address())
+			return
+		} else if err != nil {
 			return
 		}
 		d, sealed, _ := g.loadDossier(ctx, k.name)

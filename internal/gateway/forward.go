@@ -31,6 +31,8 @@ type passage struct {
 	ticket *approval.Ticket
 	// history is what had been called when the screening began.
 	history recollection
+	// loss, if set, takes the place of sending the request.
+	loss error
 	// checked is set if the response is made of requests that have each been through the checks.
 	checked bool
 }
@@ -48,7 +50,10 @@ func (x *exchange) forward(ctx context.Context, m *wire.Message, deliver deliver
 			return response, nil, err
 		}
 		began := time.Now()
-		response, err := deliver(ctx, p)
+		var response *wire.Message
+		if err = p.loss; err == nil {
+			response, err = deliver(ctx, p)
+		}
 		p.ticket.Leave()
 		if errors.Is(err, upstream.ErrDefinitionChanged) {
 			if x.seat.changes.Add(1); reroutes < maxReroutes {

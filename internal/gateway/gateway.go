@@ -63,10 +63,11 @@ type Gateway struct {
 	// claiming has the conversations whose dossiers may name this process although they have not ended here.
 	claiming *lru.Cache[address, struct{}]
 	unburied *lru.Cache[*burial, struct{}]
-	// revivals keeps two requests from bringing the same conversation back.
-	revivals [64]sync.Mutex
+	turns    [256]sync.Mutex
 	// missed is set while what other nodes have announced may be unknown here.
-	missed atomic.Bool
+	missed       atomic.Bool
+	outageChecks rate.Sometimes
+	sharesOutage atomic.Bool
 
 	// requests is the room for those of clients. Were it that of backends too, requests could fill it and wait for their results.
 	requests wire.Room
@@ -94,6 +95,7 @@ func New(name string, config *Config) *Gateway {
 	g.closingDown, g.markClosing = context.WithCancel(context.Background())
 	g.closed, g.markClosed = context.WithCancel(context.Background())
 	g.state, g.desk, g.complaints.Interval = store.NewEmbedded(config.StatePath), approval.NewDesk(g), 10*time.Second
+	g.outageChecks.Interval = time.Second / 2
 	if g.Apply(config); g.node != nil {
 		g.id, g.state = g.node.ID, g.node
 		g.node.Start(g)
@@ -167,7 +169,6 @@ func (g *Gateway) Status() Status {
 		status.Warnings = slices.Concat(config.Warnings(), status.Warnings)
 	}
 	if g.node != nil {
-		status.Warnings = slices.Concat(status.Warnings, g.node.Warnings())
 		if err := g.node.Trouble(); err != nil {
 			status.StoreError = err.Error()
 		}

@@ -46,7 +46,7 @@ func (g *Gateway) LogIn(caller *auth.Caller, backend string, show func(link stri
 	if refusal != nil {
 		return
 	}
-	defer c.Close()
+	defer c.end("the login is over")
 	x := &exchange{Request: new(Request), Conversation: c, Caller: caller}
 	x.seat, _ = c.seatFor(wire.EmptyObject) // A first seat is never refused.
 	if o, refusal := x.seat.glance(); refusal == nil {

@@ -55,7 +55,7 @@ func (g *Gateway) Notice(topic string, content []byte) {
 		decoded(content, func(n endedNotice) {
 			if c, ok := g.conversations.Hold(n.Caller, n.Key); ok {
 				defer c.Release()
-				c.catchUp(g.closed)
+				_ = c.refresh(g.closed) // Its next write finds out too.
 			}
 		})
 	case topicLogin:

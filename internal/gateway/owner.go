@@ -6,6 +6,7 @@ import (
 	"errors"
 	"hash/maphash"
 	"slices"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -155,11 +156,15 @@ func (g *Gateway) hold(ctx context.Context, at address, urgent bool) (*Conversat
 
 var errNoSession = wire.Errorf(wire.CodeNoSession, "the session has ended or never existed; start a new one with initialize")
 
+// turnFor returns the lock under which a conversation comes to this process or leaves it.
+func (g *Gateway) turnFor(at address) *sync.Mutex {
+	return &g.turns[maphash.Comparable(turnSeed, at)%uint64(len(g.turns))]
+}
+
 // revive returns a conversation that is not in this process yet, held. A stateless one is started if there is none.
 func (g *Gateway) revive(ctx context.Context, caller *auth.Caller, key string, stateless bool) (c *Conversation, revived bool, err error) {
 	at := address{caller.ID, key}
-	name := at.dossier()
-	turn := &g.revivals[maphash.String(turnSeed, name)%uint64(len(g.revivals))]
+	turn := g.turnFor(at)
 	turn.Lock()
 	defer turn.Unlock()
 	if c, err := g.hold(ctx, at, true); c != nil || err != nil {
@@ -188,10 +193,13 @@ func (g *Gateway) revive(ctx context.Context, caller *auth.Caller, key string, s
 			return nil, false, err
 		}
 	}
-	if c, err = g.admit(c, audit.ConversationResume); err == nil {
-		g.claiming.Remove(at)
+	admitted, err := g.admit(c, audit.ConversationResume)
+	if err != nil { // Another node may have room.
+		c.handOverInTurn("there was no room for it", time.Time{})
+		return nil, false, err
 	}
-	return c, err == nil, err
+	g.claiming.Remove(at)
+	return admitted, true, nil
 }
 
 // loadLiving first ends a conversation that has ended in all but its dossier.
@@ -205,7 +213,7 @@ func (g *Gateway) loadLiving(ctx context.Context, at address) (d *dossier, seale
 		case reason != "":
 			err = g.endStored(ctx, name, sealed, d, &audit.Event{Reason: reason})
 		case d.Owner == g.id && !g.claiming.Contains(at): // This process has ended it, and the store has not heard.
-			err = g.bury(ctx, &burial{at: at, id: d.ID, lost: d.Stateful, reason: "the conversation ended"})
+			_, err = g.bury(ctx, &burial{at: at, id: d.ID, lost: d.Stateful, reason: "the conversation ended"})
 		default:
 			return d, sealed, nil
 		}
@@ -231,7 +239,7 @@ func (g *Gateway) fromDossier(caller *auth.Caller, key string, d *dossier, seale
 // keep gives a new conversation a dossier, which is not stored yet.
 func (c *Conversation) keep(d dossier) {
 	d.ID, d.Caller, d.Revision, d.Started = c.ID, c.Caller.ID, c.revision, c.Use().Started
-	c.kept.name = c.address().dossier()
+	c.kept.name, c.kept.began = c.address().dossier(), true
 	c.learn(&d)
 }
 
@@ -252,8 +260,11 @@ func (g *Gateway) beginStateless(ctx context.Context, caller *auth.Caller, key s
 			return nil, false, err
 		}
 	}
-	c, err = g.admit(c, audit.ConversationStart)
-	return c, false, err
+	admitted, err := g.admit(c, audit.ConversationStart)
+	if err != nil && g.draining.Err() == nil {
+		_, _ = g.bury(ctx, &burial{at: c.address(), id: c.ID, lost: first.Stateful, reason: first.Lost, began: true}) // Or it lapses.
+	}
+	return admitted, false, err
 }
 
 // needsOwner reports whether a request for the backend depends on what only one node can have.
@@ -321,6 +332,11 @@ var errMisplaced = wire.Errorf(wire.CodeInterrupted, "the conversation has just 
 // secure makes sure of the ownership that a request needs. Its route may have changed since it was placed, or it may have waited long.
 func (p *passage) secure(ctx context.Context) error {
 	x := p.exchange
+	if x.unrecalled != nil && p.outlook.keepsState(p.port.backend) {
+		if _, told := x.unrecalled.LoadOrStore(p.port.backend, true); !told {
+			p.port.AssumeLost("another Caddy process may have had it, whose store this one cannot read")
+		}
+	}
 	if x.gateway.node == nil || x.revision.Stateless() && !p.outlook.needsOwner(p.port.backend) {
 		return nil
 	}

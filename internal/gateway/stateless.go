@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
@@ -24,7 +25,7 @@ func (g *Gateway) Stateless(ctx context.Context, caller *auth.Caller, key string
 	c, err := g.hold(ctx, at, issuer == g.id)
 	if c == nil && err == nil {
 		if c, _, err = g.revive(ctx, caller, at.key, true); errors.Is(err, errStoreDown) {
-			c, err = g.transient(caller, provisionalPrefix+at.key, g.node != nil)
+			c, err = g.withoutStore(caller, at.key)
 		}
 	}
 	if err != nil || issuer == g.id {
@@ -42,15 +43,24 @@ const statelessPrefix, provisionalPrefix = "stateless ", "provisional "
 
 // Transient is Stateless for a client that ends with this process.
 func (g *Gateway) Transient(caller *auth.Caller, key string) (*Conversation, error) {
-	return g.transient(caller, "transient "+key, false)
+	return g.transient(caller, "transient "+key, func(*Conversation) {})
 }
 
-func (g *Gateway) transient(caller *auth.Caller, key string, provisional bool) (*Conversation, error) {
+// withoutStore serves what it can while the store is unavailable. A node will soon have the real conversation
+// again. An embedded store may be another process's for good, so there this one takes its place.
+func (g *Gateway) withoutStore(caller *auth.Caller, key string) (*Conversation, error) {
+	if g.node == nil {
+		return g.transient(caller, key, func(c *Conversation) { c.unrecalled = new(sync.Map) })
+	}
+	return g.transient(caller, provisionalPrefix+key, func(c *Conversation) { c.history.Provisional = true })
+}
+
+func (g *Gateway) transient(caller *auth.Caller, key string, prepare func(*Conversation)) (*Conversation, error) {
 	if c, ok := g.conversations.Hold(caller.ID, key); ok {
 		return c, nil
 	}
 	c := g.newConversation(sessions.New(caller), key, wire.StatelessRevision)
-	c.history.Provisional = provisional
+	prepare(c)
 	c.inherit()
 	return g.admit(c, audit.ConversationStart)
 }

@@ -38,11 +38,11 @@ func nudge(waiter chan<- struct{}) {
 }
 
 func (g *Gateway) sweep(now time.Time, timeout time.Duration) {
-	forEach(g.conversations.Expire(now, timeout), func(c *Conversation) {
+	forEach(g.conversations.Idle(now, timeout), func(c *Conversation) {
 		if c.roams() { // It may be in use at another node, so only its dossier can say that it is over.
-			c.handOver("the connection was idle for "+timeout.String(), true)
-		} else {
-			c.end("it was idle for " + timeout.String())
+			c.handOver("the connection was idle for "+timeout.String(), now)
+		} else if cause, event := ending("it was idle for " + timeout.String()); c.EndUnused(cause, now) {
+			_ = c.conclude(event, false) // It is tried again.
 		}
 	})
 	g.pool.Sweep(now)
@@ -60,7 +60,7 @@ func (g *Gateway) tend(now time.Time, timeout time.Duration) {
 		g.rejudge()
 	}
 	forEach(g.unburied.Keys(), func(b *burial) {
-		if g.bury(ctx, b) == nil {
+		if _, err := g.bury(ctx, b); err == nil {
 			g.unburied.Remove(b)
 		}
 	})
@@ -69,7 +69,7 @@ func (g *Gateway) tend(now time.Time, timeout time.Duration) {
 		last := c.kept.last.Load()
 		switch {
 		case c.history.Provisional:
-			c.handOver("the store is back", false)
+			c.handOver("the store is back", now)
 			return true
 		case last == nil || last.Active.IsZero(): // It has never been stored.
 			return true
@@ -86,13 +86,15 @@ func reapInterval(idleTimeout time.Duration) time.Duration {
 
 // reap ends the conversations that no process has, and no client has come back to. In a cluster one node does.
 func (g *Gateway) reap(time.Time, time.Duration) {
-	if g.node != nil && (g.node.Settling() || slices.ContainsFunc(g.node.Peers(), func(p *cluster.Peer) bool { return p.ID < g.id })) {
+	if g.node != nil && (g.node.Trouble() != nil || g.node.Settling() || slices.ContainsFunc(g.node.Peers(), func(p *cluster.Peer) bool { return p.ID < g.id })) {
 		return
 	}
 	ctx := g.draining
-	all, _ := g.state.All(ctx, dossiers) // The next time will do.
-	var ended []storedDossier
-	var lapsed []storedDossier
+	all, err := g.state.All(ctx, dossiers)
+	if err != nil {
+		_ = g.storeFailure(err) // That logs it.
+	}
+	var ended, lapsed []storedDossier
 	for name, sealed := range all {
 		stored := storedDossier{name, sealed, g.openDossier(name, sealed)}
 		if stored.dossier == nil {
@@ -134,14 +136,14 @@ func (g *Gateway) Retire() {
 		if g.drain(); g.node != nil {
 			g.node.Drain()
 			g.drainUntil(func() bool {
-				forEach(g.conversations.All(), func(c *Conversation) { c.handOver(errShuttingDown.Message, false) })
+				forEach(g.conversations.All(), func(c *Conversation) { c.handOver(errShuttingDown.Message, time.Now()) })
 				return g.conversations.Len() == 0
 			})
 		} else {
 			g.drainUntil(func() bool { return g.inFlight.Load() == 0 })
 		}
-		forEach(g.conversations.All(), func(c *Conversation) { c.handOver(errShuttingDown.Message, true) })
-		forEach(g.unburied.Keys(), func(b *burial) { _ = g.bury(context.Background(), b) }) // It is the last try.
+		forEach(g.conversations.All(), func(c *Conversation) { c.handOver(errShuttingDown.Message, time.Time{}) })
+		forEach(g.unburied.Keys(), func(b *burial) { _, _ = g.bury(context.Background(), b) }) // It is the last try.
 		if g.node != nil {
 			g.node.Leave()
 			time.Sleep(lastNotices)

@@ -17,7 +17,7 @@ func (g *Gateway) visit(caller *auth.Caller) (s *seat, leave func()) {
 	s, _ = c.seatFor(wire.EmptyObject) // A first seat is never refused.
 	return s, func() {
 		c.End(errVisitOver)
-		c.vacate(false)
+		c.vacate()
 	}
 }
 

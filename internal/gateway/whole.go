@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"time"
@@ -27,6 +28,7 @@ const (
 	askEnd           = "end"
 	askLatest        = "latest"
 	askStatus        = "status"
+	askStore         = "store"
 	askTimeline      = "timeline"
 )
 
@@ -46,6 +48,8 @@ func (g *Gateway) Answer(topic string, question []byte, w io.Writer) bool {
 		decoded(question, func(q sighting) { answer = g.latestOwn(q) })
 	case askStatus:
 		answer = g.Status()
+	case askStore:
+		answer = g.node.Trouble() == nil
 	case askTimeline:
 		decoded(question, func(id string) { answer = g.activity.Timeline(id) })
 	default:
@@ -59,7 +63,7 @@ func (g *Gateway) Answer(topic string, question []byte, w io.Writer) bool {
 type NodeStatus struct {
 	ID      string `json:"id"`
 	Address string `json:"address"`
-	// State is serving, draining, or unreachable, for which Error has the cause.
+	// State is serving, draining, store_unavailable, or unreachable, for which Error has the cause.
 	State         string `json:"state"`
 	Error         string `json:"error,omitempty"`
 	Conversations int    `json:"conversations"`
@@ -73,6 +77,8 @@ func nodeStatus(id, address string, draining bool, status *Status) NodeStatus {
 	node := NodeStatus{ID: id, Address: address, State: "serving", Conversations: status.Conversations}
 	if draining {
 		node.State = "draining"
+	} else if status.StoreError != "" {
+		node.State = "store_unavailable"
 	}
 	for _, b := range status.Backends {
 		node.Connections += b.Connections
@@ -87,6 +93,9 @@ func (g *Gateway) WholeStatus(ctx context.Context) Status {
 		return whole
 	}
 	whole.Nodes = []NodeStatus{nodeStatus(g.id, g.node.Address(), g.draining.Err() != nil, &whole)}
+	if err := g.node.Reach(ctx, askStore); err != nil {
+		whole.Nodes[0].State, whole.Nodes[0].Error = Unreachable, err.Error()
+	}
 	for _, outcome := range cluster.AskAll[Status](ctx, g.node, askStatus, nil) {
 		peer, other := outcome.Peer, &outcome.Answer
 		node := nodeStatus(peer.ID, peer.Address, peer.Draining, other)
@@ -96,8 +105,21 @@ func (g *Gateway) WholeStatus(ctx context.Context) Status {
 		whole.Nodes = append(whole.Nodes, node)
 		whole.add(peer.Address, other)
 	}
-	whole.Conversations = len(g.Conversations(ctx))
+	whole.Conversations, whole.Warnings = len(g.Conversations(ctx)), slices.Concat(whole.Warnings, g.node.Warnings(ctx))
 	return whole
+}
+
+// SharesOutage reports whether other nodes can be reached, if there are any, and none of them has the store either.
+// Anyone can make it ask, so an answer stands for a while.
+func (g *Gateway) SharesOutage() bool {
+	g.outageChecks.Do(func() {
+		ctx, cancel := context.WithTimeout(g.closed, time.Second/2)
+		defer cancel()
+		outcomes := cluster.AskAll[bool](ctx, g.node, askStore, nil)
+		g.sharesOutage.Store(!slices.ContainsFunc(outcomes, func(o cluster.Outcome[bool]) bool { return o.Answer }) &&
+			(len(outcomes) == 0 || slices.ContainsFunc(outcomes, func(o cluster.Outcome[bool]) bool { return o.Err == nil })))
+	})
+	return g.sharesOutage.Load()
 }
 
 func (s *Status) add(node string, other *Status) {
@@ -177,22 +199,32 @@ func (g *Gateway) Conversations(ctx context.Context) []Summary {
 	return summaries
 }
 
-func (g *Gateway) endOwn(q endQuestion) (found bool) {
+// endAnswer is how ending a conversation went at one node.
+type endAnswer struct{ Found, Stored bool }
+
+func (g *Gateway) endOwn(q endQuestion) endAnswer {
 	all := g.conversations.All()
 	i := slices.IndexFunc(all, func(c *Conversation) bool { return c.ID == q.ID })
-	if i >= 0 {
-		all[i].endBy(q.Operator, endedByOperator)
-	}
-	return i >= 0
+	return endAnswer{i >= 0, i >= 0 && all[i].endBy(q.Operator, endedByOperator) == nil}
 }
+
+var errEndNotStored = fmt.Errorf("the conversation has ended, but could come back if its node stops now: %w", cluster.ErrUnavailable)
 
 const endedByOperator = "an operator ended it"
 
 // End ends a conversation for an operator, with its calls and processes, wherever it is.
 func (g *Gateway) End(ctx context.Context, id, operator string) error {
 	q := endQuestion{id, operator}
-	if g.endOwn(q) || slices.ContainsFunc(cluster.AskAll[bool](ctx, g.node, askEnd, q), func(o cluster.Outcome[bool]) bool { return o.Answer }) {
+	answer := g.endOwn(q)
+	if !answer.Found {
+		for _, outcome := range cluster.AskAll[endAnswer](ctx, g.node, askEnd, q) {
+			answer = endAnswer{answer.Found || outcome.Answer.Found, answer.Stored || outcome.Answer.Stored}
+		}
+	}
+	if answer.Stored {
 		return nil
+	} else if answer.Found {
+		return errEndNotStored
 	}
 	s, err := g.findStored(ctx, id)
 	if err != nil {

@@ -125,7 +125,9 @@ func (a *App) openStores(name string, d *declaration) (err error) {
 		if d.runtime.node == nil {
 			d.runtime.node = cluster.New(name, shared, storage, config.Pool.Logger)
 		}
-		if err := d.runtime.node.Vet(a.ctx, d.generation.Keys); err != nil {
+		// A mistake in a reload must not take a gateway that works away from its store.
+		replaces := d.runtime.live.Load() == nil && slices.ContainsFunc(Gateways(), func(g *gateway.Gateway) bool { return g.Name() == name })
+		if err := d.runtime.node.Vet(a.ctx, d.generation.Keys, replaces); err != nil {
 			return fmt.Errorf("not joining the cluster: %w", err)
 		}
 		storage, config.Node = d.runtime.node.Records(), d.runtime.node

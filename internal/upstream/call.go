@@ -264,6 +264,15 @@ func (w *callWatch) Request(ctx context.Context, m *wire.Message) *wire.Message 
 	return w.Listener.Request(ctx, m)
 }
 
+// TellLoss returns the error for lost state that a request would get, if it would get one now. That counts as telling the client.
+func (a *Attachment) TellLoss(request *wire.Message) error {
+	defer a.lock().unlock()
+	if a.served == nil {
+		return nil
+	}
+	return a.checkStateLocked(&Call{Call: backends.Call{Message: request}}, a.served)
+}
+
 // checkStateLocked keeps a call from running unawares on blank state.
 func (a *Attachment) checkStateLocked(call *Call, believed *Life) error {
 	b, method := a.backend, call.Message.Method

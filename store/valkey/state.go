@@ -86,7 +86,7 @@ func (s *state) Get(ctx context.Context, collection, name string) ([]byte, error
 
 // All reads a page at a time, since the server does nothing else meanwhile.
 func (s *state) All(ctx context.Context, collection string) (map[string][]byte, error) {
-	const pageSize = 512
+	const pageSize = 128
 	values := map[string][]byte{}
 	for cursor := uint64(0); ; {
 		page, err := s.do(ctx, func(b valkeygo.Builder) valkeygo.Completed {
