@@ -70,7 +70,7 @@ func (w workload) start(caddy *mcptest.Caddy, handler string) *mcptest.Client {
 	if w.protocol == "" {
 		return caddy.Start(caddy.Caddyfile(w.site + "\n" + handler)).Client(w.client)
 	}
-	caddy.Globals += "\n" + block("servers", "protocols "+w.protocol+" h1")
+	caddy.Globals += "\n" + block("servers", map[string]string{"h1": "protocols h1", "h2": "protocols h1 h2"}[w.protocol])
 	caddy.Start(caddy.WithGlobals(block(fmt.Sprint("https://localhost:", caddy.Port), "bind 127.0.0.1", handler)))
 	trustRoot(caddy.T, caddy)
 	c := caddy.Client(w.client)

@@ -208,7 +208,7 @@ func each(tx *bbolt.Tx, collection string, visit func(name, value []byte) error)
 
 // Close saves the counts and lets go of the file.
 func (s *Embedded) Close() error {
-	err := s.save(s.now(), false)
+	err := s.save(final)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed = true; s.db != nil {

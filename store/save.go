@@ -10,7 +10,18 @@ import (
 )
 
 // Save writes the counts that have changed. Its owner calls it every second or so.
-func (s *Embedded) Save() error { return s.save(s.now(), true) }
+func (s *Embedded) Save() error { return s.save(periodic) }
+
+// occasion is why counts are saved.
+type occasion uint8
+
+const (
+	periodic occasion = iota
+	// uncovered is for an event that the disk has not counted. Tallies that have had none since their last save keep their advance.
+	uncovered
+	// final leaves no advance.
+	final
+)
 
 // copied is a tally as it is being saved.
 type copied struct {
@@ -38,15 +49,18 @@ func (t *tally) copy(now time.Time, inAdvance bool) (c copied) {
 	return c
 }
 
-func (s *Embedded) save(now time.Time, inAdvance bool) error {
+func (s *Embedded) save(why occasion) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
+	now := s.now()
 	s.mu.Lock()
 	changed := make(map[Key]copied, len(s.unsaved))
 	for key := range s.unsaved {
-		changed[key] = s.tallies[key].copy(now, inAdvance)
+		if t := s.tallies[key]; why != uncovered || t == nil || t.fresh > 0 {
+			changed[key] = t.copy(now, why != final)
+			delete(s.unsaved, key)
+		}
 	}
-	clear(s.unsaved)
 	if s.mu.Unlock(); len(changed) == 0 {
 		return nil
 	}
@@ -62,7 +76,10 @@ func (s *Embedded) save(now time.Time, inAdvance bool) error {
 		if t := s.tallies[key]; err == nil && t != nil {
 			t.covered, t.coveredUntil = c.advance-t.fresh, now.Add(advanceLife)
 		}
-		if err != nil || c.advance > 0 { // The next save takes back an advance that has not been used.
+		if t := s.tallies[key]; err != nil && t != nil {
+			t.fresh++ // Another event may have counted on this write.
+		}
+		if err != nil || c.advance > 0 { // The next periodic save takes back an advance that has not been used.
 			s.unsaved[key] = struct{}{}
 		}
 	}

@@ -68,14 +68,14 @@ func (t *tally) add(now time.Time, window time.Duration) {
 
 // Spend implements [State]. When it returns, the disk has at least that count. Of a limit that only counts, it has at least one event.
 func (s *Embedded) Spend(_ context.Context, limits ...Limit) (*Exceeded, error) {
-	exceeded, uncovered, err := s.spend(s.now(), limits)
-	if uncovered {
-		err = s.Save()
+	exceeded, mustSave, err := s.spend(s.now(), limits)
+	if mustSave {
+		err = s.save(uncovered)
 	}
 	return exceeded, err
 }
 
-func (s *Embedded) spend(now time.Time, limits []Limit) (exceeded *Exceeded, uncovered bool, err error) {
+func (s *Embedded) spend(now time.Time, limits []Limit) (exceeded *Exceeded, mustSave bool, err error) {
 	keys := make([]Key, len(limits))
 	for i, limit := range limits {
 		keys[i] = limit.Key()
@@ -108,15 +108,15 @@ func (s *Embedded) spend(now time.Time, limits []Limit) (exceeded *Exceeded, unc
 		}
 		t := s.tallies[key]
 		if limits[i].Most == 0 {
-			uncovered = uncovered || len(t.Slots) == 0
+			mustSave = mustSave || len(t.Slots) == 0
 		} else {
-			uncovered = uncovered || t.covered <= 0 || !now.Before(t.coveredUntil)
+			mustSave = mustSave || t.covered <= 0 || !now.Before(t.coveredUntil)
 		}
 		t.add(now, limits[i].Span())
 		t.limit, t.fresh, t.covered = Limit{Window: limits[i].Window, Most: limits[i].Most}, t.fresh+1, t.covered-1
 		s.unsaved[key] = struct{}{}
 	}
-	return nil, uncovered, nil
+	return nil, mustSave, nil
 }
 
 // Spent implements [State].

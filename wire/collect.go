@@ -50,13 +50,10 @@ func (c *collector) add(piece []byte, limits Limits) error {
 	case c.size <= largeValue:
 		c.start = append(c.start, piece...)
 		return nil
-	case c.size > roomFrom && limits.Room != nil:
-		if c.claim == nil {
-			c.claim = &Claim{room: limits.Room}
-		}
-		if err := c.claim.growTo(c.ctx, c.size); err != nil {
-			return err
-		}
+	}
+	var err error
+	if c.claim, err = limits.Room.claim(c.ctx, c.claim, c.size); err != nil {
+		return err
 	}
 	for len(piece) > 0 {
 		if len(c.chunks) == 0 || len(c.chunks[len(c.chunks)-1]) == chunkSize {

@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"unicode"
@@ -156,7 +157,7 @@ func (m *stringMapper) visit(isKey bool) {
 // Visible returns the same value with every character that a screen would hide, or act on, as an escape.
 func (v Value) Visible() Value {
 	hidden := func(r rune) bool { return r > '~' && IsIllegible(r) }
-	if !bytes.ContainsFunc(v, hidden) {
+	if beyond := slices.IndexFunc(v, func(c byte) bool { return c > '~' }); beyond < 0 || !bytes.ContainsFunc(v[beyond:], hidden) {
 		return v
 	}
 	var spelled Value

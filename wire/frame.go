@@ -3,6 +3,8 @@ package wire
 import (
 	"bytes"
 	"io"
+	"net"
+	"slices"
 )
 
 // From this size on, referring to a value costs less than copying it.
@@ -20,12 +22,12 @@ func (f Frame) Len() (n int) {
 	return n
 }
 
-// Bytes returns the whole in one slice, which may be shared and must not be changed.
-func (f Frame) Bytes() []byte {
+// Reader returns a reader of the whole. For one piece it is of a type that net/http sends together with the headers.
+func (f Frame) Reader() io.Reader {
 	if len(f) == 1 {
-		return f[0]
+		return bytes.NewReader(f[0])
 	}
-	return bytes.Join(f, nil)
+	return new(net.Buffers(slices.Clone(f)))
 }
 
 // WriteTo writes the pieces in order.
@@ -43,7 +45,7 @@ func (f Frame) WriteTo(w io.Writer) (written int64, err error) {
 func (m *Message) Encode() Frame { return m.encode("", "", false) }
 
 // EncodeLine returns the message on one line between prefix and suffix, as stdio
-// and SSE need it. Line breaks, which JSON allows only as white space, become spaces.
+// and SSE need it.
 func (m *Message) EncodeLine(prefix, suffix string) Frame { return m.encode(prefix, suffix, true) }
 
 func (m *Message) encode(prefix, suffix string, oneLine bool) Frame {
@@ -84,6 +86,20 @@ func (m *Message) encode(prefix, suffix string, oneLine bool) Frame {
 	return append(e.frame, append(append(e.buffer, '}'), suffix...))
 }
 
+// OneLine returns the same value without line breaks, which JSON allows only as white space.
+func (v Value) OneLine() Value {
+	if bytes.IndexByte(v, '\n') < 0 && bytes.IndexByte(v, '\r') < 0 {
+		return v
+	}
+	v = bytes.Clone(v)
+	for i, c := range v {
+		if c == '\n' || c == '\r' {
+			v[i] = ' '
+		}
+	}
+	return v
+}
+
 type encoder struct {
 	frame   Frame
 	buffer  []byte // the small pieces since the last large one
@@ -92,13 +108,8 @@ type encoder struct {
 }
 
 func (e *encoder) write(text []byte) {
-	if e.oneLine && (bytes.IndexByte(text, '\n') >= 0 || bytes.IndexByte(text, '\r') >= 0) {
-		text = bytes.Clone(text)
-		for i, c := range text {
-			if c == '\n' || c == '\r' {
-				text[i] = ' '
-			}
-		}
+	if e.oneLine {
+		text = Value(text).OneLine()
 	}
 	if len(text) < largeValue || e.copyAll {
 		e.buffer = append(e.buffer, text...)

@@ -79,14 +79,14 @@ func TestParseKeepsWhatItDoesNotInspect(t *testing.T) {
 		`{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"x"}}`,
 		`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","arguments":{"Name":1,"name":2}}}`,
 	} {
-		if got := string(mustParse(t, text).Encode().Bytes()); got != text {
+		if got := string(bytes.Join(mustParse(t, text).Encode(), nil)); got != text {
 			t.Errorf("got  %s\nwant %s", got, text)
 		}
 	}
 }
 
 func TestNullBesideTheAnswerIsDropped(t *testing.T) {
-	got := mustParse(t, `{"error":null,"jsonrpc":"2.0","id":1,"result":{"a":1}}`).Encode().Bytes()
+	got := bytes.Join(mustParse(t, `{"error":null,"jsonrpc":"2.0","id":1,"result":{"a":1}}`).Encode(), nil)
 	if want := `{"jsonrpc":"2.0","id":1,"result":{"a":1}}`; string(got) != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
@@ -103,14 +103,14 @@ func TestEditsChangeOnlyWhatTheyName(t *testing.T) {
 		m := mustParse(t, build(`"old"`, "7"))
 		edited := m.WithID(String("new")).WithBody(m.Body.With("name", String("renamed")))
 		want := build(`"renamed"`, `"new"`)
-		if got := string(edited.Encode().Bytes()); got != want {
+		if got := string(bytes.Join(edited.Encode(), nil)); got != want {
 			t.Fatalf("seed %d:\ngot  %s\nwant %s", seed, got, want)
 		}
 		oneLine := "data: " + strings.NewReplacer("\n", " ", "\r", " ").Replace(want) + "\n"
-		if got := string(edited.EncodeLine("data: ", "\n").Bytes()); got != oneLine {
+		if got := string(bytes.Join(edited.EncodeLine("data: ", "\n"), nil)); got != oneLine {
 			t.Fatalf("seed %d:\ngot  %q\nwant %q", seed, got, oneLine)
 		}
-		if got := string(m.Encode().Bytes()); got != build(`"old"`, "7") {
+		if got := string(bytes.Join(m.Encode(), nil)); got != build(`"old"`, "7") {
 			t.Fatalf("seed %d: the edit changed the original: %s", seed, got)
 		}
 	}
@@ -195,7 +195,7 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("the outline of %q has id %s", data, id)
 		}
 		droppedNull := m.IsResponse() && Value(bytes.TrimSpace(data)).Object().Len() != len(m.envelope)
-		if got := m.Encode().Bytes(); !droppedNull && !bytes.Equal(got, bytes.TrimSpace(data)) {
+		if got := bytes.Join(m.Encode(), nil); !droppedNull && !bytes.Equal(got, bytes.TrimSpace(data)) {
 			t.Fatalf("%q came back as %q", data, got)
 		}
 	})

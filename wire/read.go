@@ -50,9 +50,11 @@ func ReadBody(ctx context.Context, body io.Reader, declared int64, limits Limits
 	switch {
 	case declared > int64(limits.MaxMessage):
 		return nil, nil, &TooLargeError{Limit: limits.MaxMessage}
-	case declared >= 0 && declared <= roomFrom: // Memory is set aside on a peer's word only up to here.
-		data = allocate(int(declared))
-		_, err = io.ReadFull(body, data)
+	case declared >= 0 && declared <= largestPooled: // Memory is set aside on a peer's word only up to here.
+		if claim, err = limits.Room.claim(ctx, nil, int(declared)); err == nil {
+			data = allocate(int(declared))
+			_, err = io.ReadFull(body, data)
+		}
 	default:
 		c := collector{ctx: ctx}
 		if err = c.addAll(body, limits); err == nil {

@@ -65,10 +65,16 @@ func (c *Claim) Release() {
 	r.wakeLocked()
 }
 
-// growTo waits for room. Its error is the cause of ctx's end.
-func (c *Claim) growTo(ctx context.Context, size int) error {
+// claim waits until a message has room for so many bytes, and returns its claim, which is c unless that is nil.
+// Its error is the cause of ctx's end.
+func (r *Room) claim(ctx context.Context, c *Claim, size int) (*Claim, error) {
 	const leastPause = 100 * time.Millisecond
-	r := c.room
+	if r == nil || size <= roomFrom {
+		return c, nil
+	}
+	if c == nil {
+		c = &Claim{room: r}
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.used+size-c.size > r.size && r.overdrawn != c {
@@ -88,11 +94,11 @@ func (c *Claim) growTo(ctx context.Context, size int) error {
 			r.collect()
 		}
 		if r.mu.Lock(); ctx.Err() != nil {
-			return context.Cause(ctx)
+			return c, context.Cause(ctx)
 		}
 	}
 	r.used, c.size = r.used+size-c.size, size
-	return nil
+	return c, nil
 }
 
 // collect finds the messages that nothing refers to any more, using at most a tenth of the time.

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"strconv"
 	"unicode/utf8"
+	"unsafe"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -99,7 +100,8 @@ func (v Value) Text() string {
 	case bytes.IndexByte(v, '\\') < 0:
 		return string(v[1 : len(v)-1])
 	}
-	return string(unquote(v))
+	text := unquote(v)
+	return unsafe.String(unsafe.SliceData(text), len(text)) //nolint:gosec // Nothing else has the buffer, which may be megabytes long.
 }
 
 // Int returns v as an integer, if it is written as one and fits.

@@ -3,7 +3,6 @@ package record
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -13,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -22,11 +22,53 @@ import (
 
 // These belong to the process: during a reload two configs write the same files.
 var (
-	fileLocks [64]sync.Mutex
-	lockSeed  = maphash.MakeSeed()
+	slots    [256]slot
+	slotSeed = maphash.MakeSeed()
 	// ends spares reading a file again for each line.
 	ends, _ = lru.New[string, end](16_384) // Only a size below one fails.
 )
+
+// keepOpen is how long a file stays open for further lines.
+const keepOpen = time.Second
+
+// slot is the lock of the files whose paths lead to it, and keeps the latest of them open for a moment.
+type slot struct {
+	mu   sync.Mutex
+	file *os.File
+	// opened is what the file was then.
+	opened os.FileInfo
+}
+
+// openLocked also returns the file's size. It looks at the path each time, so that a record which
+// has been deleted, replaced or closed to writing is noticed at once.
+func (s *slot) openLocked(path string) (file *os.File, size int64, err error) {
+	if s.file != nil && s.file.Name() == path {
+		if now, err := os.Stat(path); err == nil && os.SameFile(now, s.opened) && now.Mode() == s.opened.Mode() {
+			return s.file, now.Size(), nil
+		}
+	}
+	s.closeLocked()
+	if file, err = open(path); err != nil {
+		return nil, 0, err
+	}
+	if s.opened, err = file.Stat(); err != nil {
+		return nil, 0, errors.Join(err, file.Close())
+	}
+	s.file = file
+	time.AfterFunc(keepOpen, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.file == file {
+			s.closeLocked()
+		}
+	})
+	return file, s.opened.Size(), nil
+}
+
+func (s *slot) closeLocked() {
+	_ = s.file.Close() // Each write has had its own outcome, and there may be no file.
+	s.file = nil
+}
 
 // end is how a file ends.
 type end struct {
@@ -41,8 +83,15 @@ type end struct {
 
 // closes reports whether a file is closed after a line.
 func closes(line []byte, wasClosed bool) bool {
-	is := func(kind audit.Kind) bool { return bytes.Contains(line, []byte(`"event":"`+kind+`"`)) }
-	return is(audit.ConversationEnd) || is(audit.ConversationKill) || is(audit.ConversationPause) || wasClosed && !is(audit.ConversationResume)
+	_, event, _ := bytes.Cut(line, []byte(`"event":"`))
+	switch event, _, _ = bytes.Cut(event, []byte(`"`)); audit.Kind(event) {
+	case audit.ConversationEnd, audit.ConversationKill, audit.ConversationPause:
+		return true
+	case audit.ConversationResume:
+		return false
+	default:
+		return wasClosed
+	}
 }
 
 func digest(line []byte) string {
@@ -50,28 +99,20 @@ func digest(line []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// appendLine links a line to the one before it, and returns the new end. It keeps no file open,
-// so that a record which has been deleted or cannot be written any more is noticed at once.
-func appendLine(path string, line wire.Object, sync bool) (next end, err error) {
-	lock := &fileLocks[maphash.String(lockSeed, path)%uint64(len(fileLocks))]
-	lock.Lock()
-	defer lock.Unlock()
-	file, err := open(path)
+// appendLine links a line, which is an object without its closing brace, to the one before it, and returns the new end.
+func appendLine(path string, line []byte, sync bool) (next end, err error) {
+	s := &slots[maphash.String(slotSeed, path)%uint64(len(slots))]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	file, size, err := s.openLocked(path)
 	if err != nil {
 		return end{}, err
 	}
-	defer func() { err = cmp.Or(err, file.Close()) }()
-	last, err := endOf(file)
+	last, err := endOf(file, size)
 	if err != nil {
 		return end{}, err
 	}
-	// Line breaks in JSON are only ever white space.
-	text := bytes.Map(func(r rune) rune {
-		if r == '\n' || r == '\r' {
-			return ' '
-		}
-		return r
-	}, line.With("prev", wire.String(last.head)).Value().Visible())
+	text := wire.Value(append(append(append(line, `,"prev":"`...), last.head...), `"}`...)).Visible()
 	next = end{head: digest(text), closed: closes(text, last.closed)}
 	// A torn line stays, and is a link like any other: nothing that was written is ever changed.
 	if last.torn {
@@ -99,10 +140,9 @@ func open(path string) (*os.File, error) {
 	return file, err
 }
 
-func endOf(file *os.File) (end, error) {
-	size, err := file.Seek(0, io.SeekEnd)
-	if known, ok := ends.Get(file.Name()); err != nil || ok && known.size == size {
-		return known, err
+func endOf(file *os.File, size int64) (_ end, err error) {
+	if known, ok := ends.Get(file.Name()); ok && known.size == size {
+		return known, nil
 	}
 	var last []byte
 	closed := false

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -78,26 +79,36 @@ func (r *Recorder) Record(event *audit.Event) error {
 	if name == "" {
 		name = "gateway-" + now.Format(time.DateOnly)
 	}
-	line := wire.Object{}.With("v", wire.Int(format)).With("time", wire.String(now.Format(time.RFC3339Nano))).With("event", wire.String(string(event.Kind)))
-	for key, value := range event.Texts() {
-		line = line.With(key, wire.String(value))
-	}
-	if event.Call != 0 {
-		line = line.With("call", wire.Int(event.Call))
-	}
-	if event.Duration != 0 {
-		line = line.With("duration_us", wire.Int(event.Duration.Microseconds()))
-	}
-	if r.Bodies {
-		line = line.With("body", event.Body)
-	}
 	path := filepath.Join(r.dir, event.Gateway, name+".jsonl")
-	last, err := appendLine(path, line, r.Sync && event.Kind == audit.Call)
+	last, err := appendLine(path, r.lineOf(event, now), r.Sync && event.Kind == audit.Call)
 	// Nothing in a file vouches for its last line, so that is put where a forger of the file may not reach.
 	if err == nil && last.closed {
 		r.logger.Info("record closed", zap.String("file", path), zap.String("head", last.head))
 	}
 	return err
+}
+
+// lineOf returns an object without its closing brace.
+func (r *Recorder) lineOf(event *audit.Event, now time.Time) []byte {
+	line := strconv.AppendInt(append(make([]byte, 0, 512+len(event.Body)), `{"v":`...), format, 10)
+	line = append(now.AppendFormat(append(line, `,"time":"`...), time.RFC3339Nano), '"')
+	add := func(key string, value wire.Value) {
+		line = append(append(append(append(line, `,"`...), key...), `":`...), value...)
+	}
+	add("event", wire.String(string(event.Kind)))
+	for key, value := range event.Texts() {
+		add(key, wire.String(value))
+	}
+	if event.Call != 0 {
+		add("call", wire.Int(event.Call))
+	}
+	if event.Duration != 0 {
+		add("duration_us", wire.Int(event.Duration.Microseconds()))
+	}
+	if r.Bodies && event.Body != nil {
+		add("body", event.Body.OneLine())
+	}
+	return line
 }
 
 var ownFile = regexp.MustCompile(`^([a-z2-7]{16}|gateway-\d{4}-\d\d-\d\d)\.jsonl$`)

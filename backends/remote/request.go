@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -66,9 +65,9 @@ func (t target) headers(accept []string) http.Header {
 // send makes one request. It follows redirects only within the origin, since the headers hold credentials.
 func (t target) send(ctx context.Context, method string, header http.Header, m *wire.Message) (*http.Response, error) {
 	const maxRedirects = 5
-	var body []byte
+	var body wire.Frame
 	if m != nil {
-		body = m.Encode().Bytes()
+		body = m.Encode()
 	}
 	if trace.SpanContextFromContext(ctx).IsValid() {
 		header = header.Clone()
@@ -77,8 +76,8 @@ func (t target) send(ctx context.Context, method string, header http.Header, m *
 	request := (&http.Request{Method: method, URL: t.url, Header: header, Host: header.Get("Host")}).WithContext(ctx)
 	for range maxRedirects {
 		if body != nil {
-			request.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
-			request.Body, request.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+			request.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(body.Reader()), nil }
+			request.Body, request.ContentLength = io.NopCloser(body.Reader()), int64(body.Len())
 		}
 		response, err := pool.RoundTrip(request)
 		if err != nil {

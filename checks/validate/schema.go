@@ -33,6 +33,7 @@ type schema struct {
 	// unusable says why the schema could not be compiled, if it could not.
 	unusable error
 	compiled *jsonschema.Schema
+	copies   sync.Pool
 
 	mu        sync.Mutex
 	stepsLeft int

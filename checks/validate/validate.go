@@ -45,7 +45,11 @@ func (v *Validate) CheckMessage(_ context.Context, m *checks.Message) checks.Ver
 	arguments, err := m.DecodedArguments()
 	if err == nil {
 		if len(m.Arguments()) > largestShared {
-			s = newSchema(m.Target)
+			shared := s
+			if s, _ = shared.copies.Get().(*schema); s == nil {
+				s = newSchema(m.Target)
+			}
+			defer shared.copies.Put(s)
 		}
 		err = s.validate(arguments, len(m.Arguments()))
 	}

@@ -75,7 +75,7 @@ func (s *stdio) Send(m *wire.Message) bool { return s.write(m.EncodeLine("", "\n
 func (s *stdio) write(frame wire.Frame) bool {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	_, err := s.output.Write(frame.Bytes())
+	_, err := frame.WriteTo(s.output)
 	return err == nil
 }
 

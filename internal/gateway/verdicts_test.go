@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
 	"net/http/httptest"
 	"path/filepath"
@@ -105,7 +106,7 @@ func (*bench) Send(*wire.Message) bool { return false }
 func (b *bench) call() string {
 	request := wire.NewRequest(wire.MethodCallTool, wire.Value(`{"name":"x_echo","arguments":{"a":1}}`).Object()).WithID(wire.Int(1))
 	if response := b.conversation.Handle(b.Context(), &Request{Message: request, Sender: b.conversation.Caller, Outlet: b}); response != nil {
-		return string(response.Encode().Bytes())
+		return string(bytes.Join(response.Encode(), nil))
 	}
 	return "no response"
 }

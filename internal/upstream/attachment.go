@@ -36,11 +36,13 @@ type Attachment struct {
 	client   Client
 	declared backends.Profile
 
-	link     *link
-	version  int
-	detached bool
+	link *link
+	// previous and next are the link's other users.
+	previous, next *Attachment
+	version        int
+	detached       bool
 	// queue is the conversation's own line, where the link has none.
-	queue queue
+	queue *queue
 
 	// seen is the catalog last gathered, and announced the lists reported as changed since.
 	seen      *catalog.Catalog
@@ -110,10 +112,8 @@ func (a *Attachment) relinkLocked(caller *auth.Caller) {
 		}
 		l = b.sharedLinks[owner]
 	}
-	if l.users == nil {
-		l.users = map[*Attachment]struct{}{}
-	}
-	a.link, l.users[a] = l, struct{}{}
+	a.link = l
+	l.users.add(a)
 	for topic := range a.topics {
 		l.countTopicLocked(topic, 1)
 	}
@@ -124,7 +124,7 @@ func (a *Attachment) leaveLocked() {
 	if l == nil {
 		return
 	}
-	delete(l.users, a)
+	l.users.remove(a)
 	l.vacated = time.Now()
 	if !l.shared() {
 		l.closeLocked(errUnwanted)

@@ -103,7 +103,7 @@ func (a *Attachment) Call(ctx context.Context, call *Call) (*wire.Message, error
 		if !line.enterLocked(ctx, p, alone) {
 			return nil, a.lineErrorLocked(ctx)
 		}
-		call.line, call.mayYield = line, line == &a.queue
+		call.line, call.mayYield = line, line == a.queue
 		defer call.leaveLineLocked()
 		if !a.backend.queue.enterLocked(ctx, p, false) {
 			return nil, a.lineErrorLocked(ctx)
@@ -135,7 +135,7 @@ func (a *Attachment) lineErrorLocked(ctx context.Context) error {
 // lineLocked returns the line that a call waits in, and whether it must run alone.
 func (a *Attachment) lineLocked(turn Turn) (line *queue, alone bool) {
 	l, b := a.linkLocked(), a.backend
-	line, limit := &l.queue, b.spec.Settings.MaxConcurrent
+	place, limit := &l.queue, b.spec.Settings.MaxConcurrent
 	switch {
 	case a.unattributableLocked():
 		alone = true
@@ -143,9 +143,12 @@ func (a *Attachment) lineLocked(turn Turn) (line *queue, alone bool) {
 	case b.traits.Process:
 		limit, alone = processOverlap, turn == Writing
 	default:
-		line, limit = &a.queue, remoteOverlap
+		place, limit = &a.queue, remoteOverlap
 	}
-	if line.limit != limit {
+	if *place == nil { // Most conversations never call most backends.
+		*place = new(queue)
+	}
+	if line = *place; line.limit != limit {
 		line.resizeLocked(limit)
 	}
 	return line, alone

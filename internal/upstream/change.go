@@ -43,7 +43,7 @@ func (p *Pool) NoteChange(change Change) {
 			} else if c != nil {
 				c.dirty = catalog.All
 			}
-			for a := range l.users {
+			for a := range l.users.all {
 				a.announceLocked(change.Lists)
 			}
 		}

@@ -228,7 +228,7 @@ func (c *connection) list(ctx context.Context, conn *backends.Conn) error {
 	}
 	if c.conn != nil && c.conn.Server().Stateful && c.link != nil && next.catalog != c.catalog {
 		before := c.catalog
-		for a := range c.link.users {
+		for a := range c.link.users.all {
 			if !c.link.shared() || a.served == c.life {
 				p.later(func() { a.client.Redefined(before, next.catalog) })
 			}
@@ -273,7 +273,7 @@ func (c *connection) retireLocked(cause error) {
 		if l.previous = nil; c.busy == 0 || l.shared() {
 			l.previous = c.gone
 		}
-		for a := range l.users {
+		for a := range l.users.all {
 			a.noteLossLocked(c.life)
 		}
 	}

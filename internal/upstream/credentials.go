@@ -153,7 +153,7 @@ func (s *shelf) wakeLocked(now time.Time) {
 	retry := s.catalog == nil && !needsLogin(s.rest.cause)
 	s.rest = nil
 	for l := range s.links {
-		if retry && len(l.users) > 0 {
+		if retry && l.users.any() {
 			_, _ = l.connectLocked(now) // A failure starts the next pause.
 			return
 		}
@@ -201,7 +201,7 @@ func (s *shelf) startOverLocked() {
 	s.rest, s.failure, s.retryAt = nil, nil, time.Time{}
 	s.expireLocked()
 	for l := range s.links {
-		for a := range l.users {
+		for a := range l.users.all {
 			a.announceLocked(catalog.All)
 		}
 	}

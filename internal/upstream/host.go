@@ -34,7 +34,7 @@ func (h host) listsChanged(changed catalog.Set, relay bool) {
 	}
 	c.shelf.expireLocked()
 	if c.link != nil {
-		for a := range c.link.users {
+		for a := range c.link.users.all {
 			a.announceLocked(changed)
 		}
 	}
@@ -52,7 +52,7 @@ func (h host) Notification(m *wire.Message) {
 	if l == nil {
 		return
 	}
-	for a := range l.users {
+	for a := range l.users.all {
 		if a.concernedBy(m) {
 			p.later(func() { a.client.Notification(m) })
 		}
@@ -88,7 +88,7 @@ func (h host) Request(ctx context.Context, m *wire.Message) *wire.Message {
 	p.mu.Lock()
 	var client Client
 	if l := h.c.link; l != nil && !l.shared() {
-		for a := range l.users {
+		for a := range l.users.all {
 			client, h.c.informed = a.client, h.c.informed || a.backend.spec.Offers(wire.CapabilityFor(m.Method))
 		}
 	}

@@ -24,9 +24,9 @@ type link struct {
 	connection *connection
 	// previous is closed once the process of the last connection is gone.
 	previous <-chan struct{}
-	queue    queue
+	queue    *queue
 
-	users   map[*Attachment]struct{}
+	users   users
 	vacated time.Time
 	topics  map[backends.Topic]int
 
@@ -137,7 +137,7 @@ func (l *link) closeLocked(cause error) {
 
 // announceLocked tells the link's users of the lists that differ from those they last got.
 func (l *link) announceLocked(c *catalog.Catalog) {
-	for a := range l.users {
+	for a := range l.users.all {
 		var changed catalog.Set
 		if a.listed {
 			changed = c.ChangedSince(a.seen) &^ a.announced

@@ -188,7 +188,7 @@ func (p *Pool) Sweep(now time.Time) {
 	limit := now.Add(-p.config.Load().IdleTimeout)
 	for _, b := range p.backends {
 		for owner, l := range b.sharedLinks {
-			if len(l.users) == 0 && l.vacated.Before(limit) {
+			if !l.users.any() && l.vacated.Before(limit) {
 				delete(b.sharedLinks, owner)
 				l.closeLocked(errIdle)
 			}
@@ -203,7 +203,7 @@ func (p *Pool) Sweep(now time.Time) {
 		}
 	}
 	for l := range p.subscribed {
-		for a := range l.users {
+		for a := range l.users.all {
 			// After a change of isolation this moves the subscriptions to another link.
 			if current := a.linkLocked(); len(current.topics) > 0 {
 				_, _ = current.connectLocked(now) // During a back-off the next sweep tries again.

@@ -96,17 +96,17 @@ func makeRoomLocked(rivals []*connection, dispensable bool) <-chan struct{} {
 }
 
 func (l *link) onlyGuests() bool {
-	for a := range l.users {
+	for a := range l.users.all {
 		if !a.client.Guest() {
 			return false
 		}
 	}
-	return len(l.users) > 0
+	return l.users.any()
 }
 
 // engaged reports whether clients depend on the link's connection although no call is in flight.
 func (l *link) engaged(now time.Time) bool {
-	for a := range l.users {
+	for a := range l.users.all {
 		if now.Before(a.neededUntil) {
 			return true
 		}
