@@ -169,6 +169,10 @@ func BenchmarkAuth(b *testing.B) {
 			})
 			return block("auth github", "orgs acme", "base_url "+api), bearing("ghp_ann")
 		}},
+		{name: "aws_sts", setUp: func(b *testing.B, _ *mcptest.Caddy) (string, func(*mcptest.Client)) {
+			line, token, _ := mockSTS(b)
+			return line, bearing(token())
+		}},
 		{name: "server", setUp: func(b *testing.B, caddy *mcptest.Caddy) (string, func(*mcptest.Client)) {
 			return authServer(caddy, newCompany(b).URL), func(c *mcptest.Client) { holding(newVisitor(b, caddy).logIn().token(), c) }
 		}},

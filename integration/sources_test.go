@@ -79,9 +79,10 @@ func TestGitHubTokens(t *testing.T) {
 	lacks(t, caddy.Log(), "ghp_")
 }
 
-// The mock follows the STS reference for GetCallerIdentity. Its "signature" is the header that was signed.
-func TestAWSPrincipals(t *testing.T) {
-	t.Parallel()
+// mockSTS follows the STS reference for GetCallerIdentity. Its "signature" is the header that was signed.
+// A token is right but for the changes, which are pairs of old and new text.
+func mockSTS(t testing.TB) (line string, token func(changes ...string) string, requests *atomic.Int64) {
+	t.Helper()
 	endpoint, requests := counted(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.FormValue("X-Amz-Signature") != r.Header.Get("X-Mcp-Gateway") {
 			http.Error(w, "<ErrorResponse><Error><Code>SignatureDoesNotMatch</Code></Error></ErrorResponse>", http.StatusForbidden)
@@ -90,12 +91,17 @@ func TestAWSPrincipals(t *testing.T) {
 		_, _ = fmt.Fprintf(w, `<GetCallerIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><GetCallerIdentityResult>`+
 			`<Arn>arn:aws:sts::123456789012:assumed-role/%s/i-1</Arn></GetCallerIdentityResult></GetCallerIdentityResponse>`, r.FormValue("X-Amz-Credential"))
 	})
-	caddy := gateway(t, stdio(t, "one").line(), block("auth aws_sts", "audience ours", "endpoint "+endpoint, "map arn:aws:sts::123456789012:assumed-role/Agent/* agent"))
-	token := func(changes ...string) string {
+	return block("auth aws_sts", "audience ours", "endpoint "+endpoint, "map arn:aws:sts::123456789012:assumed-role/Agent/* agent"), func(changes ...string) string {
 		address := endpoint + "/?Action=GetCallerIdentity&Version=2011-06-15&X-Amz-Credential=Agent&X-Amz-Expires=900&X-Amz-Date=" +
 			time.Now().UTC().Format("20060102T150405Z") + "&X-Amz-SignedHeaders=host%3Bx-mcp-gateway&X-Amz-Signature=ours"
 		return "aws-sts." + base64.RawURLEncoding.EncodeToString([]byte(strings.NewReplacer(changes...).Replace(address)))
-	}
+	}, requests
+}
+
+func TestAWSPrincipals(t *testing.T) {
+	t.Parallel()
+	line, token, requests := mockSTS(t)
+	caddy := gateway(t, stdio(t, "one").line(), line)
 	answers(t, caddy, "unbound", token("%3Bx-mcp-gateway", ""), http.StatusUnauthorized, "not bound")
 	answers(t, caddy, "another action", token("GetCallerIdentity", "AssumeRole"), http.StatusUnauthorized, "action")
 	equal(t, "requests to STS", requests.Load(), 0)

@@ -80,7 +80,8 @@ func (c *collector) release() {
 
 func (c *collector) take(limits Limits) (data []byte, err error) {
 	if data = c.start; c.chunks != nil {
-		data = append(allocate(c.size)[:0], c.start...)
+		data = allocate(c.size)[:0]
+		data = append(data, c.start...)
 		for _, chunk := range c.chunks {
 			data = append(data, chunk...)
 		}

@@ -20,7 +20,7 @@ func sizeOf(class int) int {
 
 // classOf returns the largest whose buffers are no larger than size.
 func classOf(size int) int {
-	doublings := bits.Len(uint(size)) - 1 //nolint:gosec // It is positive.
+	doublings := bits.Len(uint(size)) - 1
 	return doublings*stepsPerDoubling + size*stepsPerDoubling>>doublings - stepsPerDoubling
 }
 

@@ -73,8 +73,8 @@ func TestCallIsSealedAndRunsOnce(t *testing.T) {
 		_, _ = answer.Body.WriteTo(w)
 	}))
 	defer server.Close()
-	call := func(id string) (answer string, err error) {
-		return answer, from.ask(t.Context(), &Peer{ID: id, description: description{Address: server.URL}, present: t.Context()}, "echo", "a bearer token", &answer)
+	call := func(id string) error {
+		return from.ask(t.Context(), &Peer{ID: id, description: description{Address: server.URL}, present: t.Context()}, "echo", "a bearer token", new(string))
 	}
 	for i, c := range []struct {
 		name string
@@ -82,14 +82,14 @@ func TestCallIsSealedAndRunsOnce(t *testing.T) {
 		want error
 	}{{"whole", 0, nil}, {"cut before it has run", 1, nil}, {"cut after it has run", 2, errRepeated}} {
 		cuts.Store(c.cut)
-		if _, err := call("to"); !errors.Is(err, c.want) || IsUnsent(err) || runs.Load() != int64(i+1) {
+		if err := call("to"); !errors.Is(err, c.want) || IsUnsent(err) || runs.Load() != int64(i+1) {
 			t.Errorf("%s: got %v, after %d runs", c.name, err, runs.Load())
 		}
 		if text, _ := overheard.Load().(string); strings.Contains(text, "bearer") {
 			t.Errorf("%s: the content can be overheard", c.name)
 		}
 	}
-	if _, err := call("its predecessor"); !errors.Is(err, ErrAbsent) || runs.Load() != 3 {
+	if err := call("its predecessor"); !errors.Is(err, ErrAbsent) || runs.Load() != 3 {
 		t.Errorf("a call for another node: got %v", err)
 	}
 }

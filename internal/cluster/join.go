@@ -11,6 +11,8 @@ import (
 	"path"
 	"slices"
 
+	"github.com/caddyserver/caddy/v2/caddyconfig"
+
 	"github.com/caddymcpgateway/caddy-mcp-gateway/store"
 )
 
@@ -24,8 +26,8 @@ type charter struct {
 	Format int `json:"format"`
 	// Era is random, so that a store which has lost its data is noticed.
 	Era string `json:"era"`
-	// Secret is the fingerprint of one that every node must have.
-	Secret string `json:"secret"`
+	// Fingerprint is that of a secret which every node must have.
+	Fingerprint string `json:"secret"`
 }
 
 // refusal is a reason not to join that waiting will not mend.
@@ -67,14 +69,14 @@ func (n *Node) readCharter(ctx context.Context, keys *store.Keys, newKeys bool) 
 	switch {
 	case json.Unmarshal(stored, &c) != nil || c.Format != format:
 		return c, nil, refusal{fmt.Errorf("the store: %w", store.ErrFormat)}
-	case !slices.Contains(own, c.Secret):
+	case !slices.Contains(own, c.Fingerprint):
 		return c, nil, errOtherSecret
 	case !newKeys:
 		return c, stored, nil
 	}
 	nodes, err := n.shared.Nodes(ctx)
 	for id, described := range nodes {
-		if theirs := readDescription(described).Secrets; id != n.ID && len(theirs) > 0 && !(slices.Contains(theirs, own[0]) && slices.Contains(own, theirs[0])) {
+		if theirs := readDescription(described).Secrets; id != n.ID && len(theirs) > 0 && (!slices.Contains(theirs, own[0]) || !slices.Contains(own, theirs[0])) {
 			return c, nil, errEarlySecret
 		}
 	}
@@ -88,8 +90,8 @@ func (n *Node) enrol(ctx context.Context, keys *store.Keys) (era string, err err
 		if err != nil || stored != nil && keys == n.vetted {
 			return c.Era, err
 		}
-		c = charter{Format: format, Era: cmp.Or(c.Era, rand.Text()), Secret: fingerprints(keys)[0]}
-		next, _ := json.Marshal(c) // Texts and numbers always encode.
+		c = charter{Format: format, Era: cmp.Or(c.Era, rand.Text()), Fingerprint: fingerprints(keys)[0]}
+		next := caddyconfig.JSON(c, nil)
 		if swapped, err := n.shared.Swap(ctx, charterCollection, charterName, stored, next); err != nil {
 			return "", err
 		} else if swapped {

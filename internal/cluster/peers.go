@@ -49,7 +49,7 @@ func (n *Node) peersOf(nodes map[string][]byte, last map[string]*Peer, settling 
 		if known := last[id]; known != nil {
 			peer.present, peer.dismiss = known.present, known.dismiss
 		} else {
-			peer.present, peer.dismiss = context.WithCancel(context.Background())
+			peer.present, peer.dismiss = context.WithCancel(context.Background()) //nolint:gosec // It is called below, once the peer has gone.
 		}
 		peers[id] = peer
 	}

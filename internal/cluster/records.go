@@ -44,7 +44,7 @@ func placeOf(location string) (collection, name string) {
 }
 
 func stamped(content []byte) []byte {
-	return append(binary.BigEndian.AppendUint64(nil, uint64(time.Now().UnixMilli())), content...) //nolint:gosec // It is after 1970.
+	return append(binary.BigEndian.AppendUint64(nil, uint64(time.Now().UnixMilli())), content...)
 }
 
 func unstamped(value []byte) (written time.Time, content []byte) {

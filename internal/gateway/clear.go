@@ -117,7 +117,7 @@ func (p *passage) commit(ctx context.Context) error {
 	if p.task == nil {
 		if p.loss = p.port.TellLoss(p.request); p.loss != nil {
 			p.exchange.record(p.event(audit.Call))
-			return nil
+			return nil //nolint:nilerr // The loss is the call's answer.
 		}
 	}
 	if p.makesHistory() && p.outlook.config.readsHistory {

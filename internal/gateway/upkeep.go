@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/cluster"
@@ -190,4 +191,20 @@ func (g *Gateway) Pass(ctx context.Context, endless bool) (_ context.Context, do
 		cancel()
 		g.inFlight.Add(-1)
 	}
+}
+
+// maxAtOnce bounds the conversations that are being stored or ended together.
+const maxAtOnce = 64
+
+// forEach does something slow to many conversations, and returns when it has to all.
+func forEach[T any](all []T, do func(T)) {
+	var doing errgroup.Group
+	doing.SetLimit(maxAtOnce)
+	for _, one := range all {
+		doing.Go(func() error {
+			do(one)
+			return nil
+		})
+	}
+	_ = doing.Wait() // None fails.
 }
