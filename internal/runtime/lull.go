@@ -20,14 +20,15 @@ const (
 	longestLull     = 2 * time.Second
 )
 
-// lull keeps a reload from failing the calls of HTTP/1 clients.
+// lull keeps a reload from failing the calls of busy clients.
 //
 // Caddy replaces its HTTP servers on every reload, and the old one drops any
 // request that arrives as it closes. Clients do not repeat a POST. But a client
 // that is waiting for a response sends nothing, so responses are held back from
 // just before the old server closes until just after. They then say
 // "Connection: close", and the next request goes to the new server.
-// HTTP/2 and HTTP/3 announce a shutdown, and need none of this.
+// HTTP/2 announces a shutdown, but its clients then connect anew, and a
+// connection that is being made as the next reload closes the listener is reset.
 type lull struct {
 	// over is set during a lull, and closed at its end.
 	over atomic.Pointer[chan struct{}]
@@ -66,15 +67,13 @@ func (l *lull) awaitQuiet() {
 
 // Writer returns the writer for a response of the gateway's, which waits out a lull.
 func (live *Live) Writer(w http.ResponseWriter, r *http.Request) http.ResponseWriter {
-	if r.ProtoMajor != 1 {
-		return w
-	}
-	return &lullWriter{w, &live.runtime.lull}
+	return &lullWriter{w, &live.runtime.lull, r.ProtoMajor == 1}
 }
 
 type lullWriter struct {
 	http.ResponseWriter
-	lull *lull
+	lull  *lull
+	http1 bool
 }
 
 func (l *lull) waitOut() {
@@ -93,7 +92,7 @@ func (w *lullWriter) Write(data []byte) (int, error) {
 func (w *lullWriter) WriteHeader(status int) {
 	w.lull.waitOut()
 	// A stream may outlast its server, and could not say so then.
-	if header := w.Header(); slices.Contains(header["Content-Type"], "text/event-stream") {
+	if header := w.Header(); w.http1 && slices.Contains(header["Content-Type"], "text/event-stream") {
 		header.Set("Connection", "close")
 	}
 	w.lull.noteTraffic()
