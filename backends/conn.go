@@ -161,10 +161,11 @@ func (c *Conn) interpret(method string, status *StatusError) (*wire.Message, err
 }
 
 // Probe ends the connection unless the server answers a ping, in any way, within patience.
+// An answer may also be stuck behind a large message for which the gateway has no room.
 func (c *Conn) Probe(patience time.Duration) {
 	ctx, cancel := context.WithTimeout(c.ctx, patience)
 	defer cancel()
-	if _, _ = c.Call(ctx, &Call{Message: wire.NewRequest(wire.MethodPing, wire.Object{})}); ctx.Err() != nil {
+	if _, _ = c.Call(ctx, &Call{Message: wire.NewRequest(wire.MethodPing, wire.Object{})}); ctx.Err() != nil && !c.options.Host.Limits().Room.HasDelayed(patience) {
 		c.lose(errors.New("it hung: after a call had timed out, it did not answer a ping either"))
 	}
 }

@@ -64,6 +64,7 @@ func TestErrorsNameTheLineAndTheMend(t *testing.T) {
 		"idle_timout 1m #":               "idle_timeout",
 		"idle_timeout 30 #":              "such as 30s",
 		"max_message lots #":             "such as 32MiB",
+		"max_buffered 256 #":             "at least 1MiB",
 		"max_message 32 #":               "from 1KiB",
 		"max_processes 0 #":              "positive",
 		"max_name_length 65 #":           "from 16 to 64",

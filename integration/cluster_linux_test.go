@@ -103,7 +103,8 @@ func BenchmarkCluster(b *testing.B) {
 			}
 			single := alone.start(f.lines...).front
 			compare(b, "×alone", echo.load(clients, f.nodes[0].PID(), f.nodes[1].PID()), echo.load(sixteen(single.Client(work.revision)), single.PID()))
-			b.ReportMetric(echo.load(clients, f.store.PID())(), "store-µs/request")
+			turn := echo.load(clients, f.store.PID())
+			b.ReportMetric(median([]float64{turn(), turn(), turn(), turn(), turn()}), "store-µs/request")
 		})
 	}
 }

@@ -40,6 +40,8 @@ func (w workload) run(b *testing.B) {
 	w.client, w.server = cmp.Or(w.client, mcptest.Sessions), cmp.Or(w.server, mcptest.Sessions)
 	if w.least = w.size / 2; !w.list {
 		w.tool = cmp.Or(w.tool, "echo")
+	} else {
+		w.least = 100 * cmp.Or(w.tools, 500) * max(w.backends, 1)
 	}
 	canned := mcptest.Canned{Revision: w.server, Tools: cmp.Or(w.tools, 500), Size: w.size, Events: w.transport == "sse"}
 	ours, proxy, lines, admit := newCaddy(b), newCaddy(b), slices.Clone(w.lines), func(*mcptest.Client) {}
@@ -76,6 +78,10 @@ func (w workload) start(caddy *mcptest.Caddy, handler string) *mcptest.Client {
 	c := caddy.Client(w.client)
 	c.URL = fmt.Sprintf("https://localhost:%d/mcp", caddy.Port)
 	mcptest.Eventually(caddy.T, "Caddy has its certificate", func() bool { return c.Do(http.MethodOptions, "").Open().Status != 0 })
+	response, err := c.HTTP.Get(c.URL + "/healthz")
+	must(caddy.T, err)
+	equal(caddy.T, "protocol", fmt.Sprint("h", response.ProtoMajor), w.protocol)
+	must(caddy.T, response.Body.Close())
 	return c
 }
 

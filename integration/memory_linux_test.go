@@ -44,7 +44,7 @@ func TestLargeResultsStayWithinTheirMemory(t *testing.T) {
 			reading.Wait()
 			all := resident(caddy, "VmHWM") - before
 			t.Logf("a result of %d MiB takes %d MiB, and 50 at once %d MiB", answer.Len()>>20, one>>20, all>>20)
-			if one > 3*answer.Len() || all > 4*(buffered+maxMessage) {
+			if one > 3*answer.Len() || all > 3*buffered+12*maxMessage {
 				t.Error("that is too much")
 			}
 		})

@@ -99,7 +99,7 @@ func (h *Handler) caddyfileOptions() syntax.Options {
 		"max_processes":     syntax.Counts("<in all> [<per caller>]", &h.MaxProcesses, &h.MaxProcessesPerCaller),
 		"max_name_length":   syntax.Counts("<n>", &h.MaxNameLength).Checked(h.validMaxName),
 		"max_message":       syntax.Size(&h.MaxMessage).Checked(h.validMaxMessage),
-		"max_buffered":      syntax.Size(&h.MaxBuffered),
+		"max_buffered":      syntax.Size(&h.MaxBuffered).Checked(h.validMaxBuffered),
 		"secret": {Usage: "<base64 key> [<retired keys...>]", Least: 1, Most: syntax.Many, Set: func(args []string) (err error) {
 			h.Secret, h.RetiredSecrets = args[0], args[1:]
 			for _, secret := range args {

@@ -2,8 +2,8 @@ package mcphandler
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
+	"io"
 	"mime"
 	"net/http"
 	"strings"
@@ -17,7 +17,6 @@ import (
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/console"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/gateway"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/runtime"
-	"github.com/caddymcpgateway/caddy-mcp-gateway/internal/upstream"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
@@ -143,6 +142,9 @@ func (v *visit) marksStateless() bool {
 	return len(versions) > 0 && !wire.Revision(versions[0]).HasSessions()
 }
 
+var errNoRoom = wire.Errorf(wire.CodeAtCapacity, "the gateway holds as many large requests as max_buffered allows, so this one was not run; try it again shortly").
+	WithData("limit", wire.String("max_buffered"))
+
 func (v *visit) servePost() {
 	// A page of another origin can post other types without asking first.
 	if contentType := v.r.Header.Get("Content-Type"); contentType != "application/json" {
@@ -164,6 +166,12 @@ func (v *visit) servePost() {
 	body := v.body
 	if tooLarge, ok := errors.AsType[*wire.TooLargeError](err); ok {
 		v.reject(http.StatusRequestEntityTooLarge, nil, wire.Errorf(wire.CodeTooLarge, "%v", tooLarge))
+		return
+	}
+	if errors.Is(err, wire.ErrNoRoom) {
+		_, _ = io.CopyN(io.Discard, v.r.Body, int64(v.gateway.Limits().MaxMessage)) // A client that is still sending would miss the answer.
+		v.gateway.Reject(v.caller, errNoRoom.Message)
+		v.refuseConversation(nil, errNoRoom)
 		return
 	}
 	if err != nil {
@@ -218,36 +226,4 @@ func (v *visit) refuseConversation(id wire.Value, cause error) {
 		status = http.StatusNotFound
 	}
 	v.fail(status, id, err)
-}
-
-// serveHealth tells anyone whether the gateway serves, and those whom it knows how its backends are.
-func (v *visit) serveHealth() {
-	health := struct {
-		Status   string            `json:"status"`
-		Backends []upstream.Status `json:"backends,omitempty"`
-	}{Status: "ok"}
-	whole := v.gateway.Status()
-	for _, backend := range whole.Backends {
-		if backend.Error != "" {
-			health.Status = "degraded"
-		}
-		if backend.Personal { // That may be another caller's account.
-			backend.Tools, backend.ETag, backend.Problems, backend.Error = 0, "", nil, ""
-		}
-		if backend.Stderr, backend.Confinement = nil, nil; v.caller != nil && !v.caller.Indistinct {
-			health.Backends = append(health.Backends, backend)
-		}
-	}
-	status := http.StatusOK
-	if v.gateway.Draining().Err() != nil {
-		status, health.Status = http.StatusServiceUnavailable, "draining"
-	} else if whole.StoreError != "" {
-		// A balancer that took every node out would answer for them, with less to say, and serve nothing.
-		if health.Status = "store_unavailable"; !v.r.URL.Query().Has("balancer") || !v.gateway.SharesOutage() {
-			status = http.StatusServiceUnavailable
-		}
-	}
-	body, _ := json.Marshal(health) // Only a time past the year 9999 could fail.
-	v.w.Header().Set("Cache-Control", "no-store")
-	v.writeJSON(status, wire.Frame{append(body, '\n')})
 }

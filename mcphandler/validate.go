@@ -22,7 +22,7 @@ const (
 func (h *Handler) validate() error {
 	errs := []error{
 		labelled("name", h.validName()), labelled("path", h.validPath()), labelled("public_url", h.validPublicURL()),
-		labelled("max_message", h.validMaxMessage()), labelled("max_name_length", h.validMaxName()), h.validStore(),
+		labelled("max_message", h.validMaxMessage()), labelled("max_buffered", h.validMaxBuffered()), labelled("max_name_length", h.validMaxName()), h.validStore(),
 	}
 	for _, origin := range h.Origins {
 		errs = append(errs, labelled("origins", validOrigin(origin)))
@@ -33,10 +33,17 @@ func (h *Handler) validate() error {
 		}
 		errs = append(errs, validBackendName(b.Name, h.Backends[:i]))
 	}
-	if min(h.MaxBuffered, h.MaxConversations, h.MaxConversationsPerCaller, h.MaxProcesses, h.MaxProcessesPerCaller) < 0 || min(h.IdleTimeout, h.DrainTimeout) < 0 {
+	if min(h.MaxConversations, h.MaxConversationsPerCaller, h.MaxProcesses, h.MaxProcessesPerCaller) < 0 || min(h.IdleTimeout, h.DrainTimeout) < 0 {
 		errs = append(errs, errors.New("limits and timeouts must be positive"))
 	}
 	return errors.Join(errs...)
+}
+
+func (h *Handler) validMaxBuffered() error {
+	if h.MaxBuffered != 0 && h.MaxBuffered < 1<<20 {
+		return errors.New("must be at least 1MiB")
+	}
+	return nil
 }
 
 func labelled(option string, err error) error {

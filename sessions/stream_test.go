@@ -102,3 +102,22 @@ func TestLargeResponseCanBeResumedAfterItWasWritten(t *testing.T) {
 		t.Errorf("%d events were replayed", len(events))
 	}
 }
+
+func TestOnlyWhatCanBeSparedGivesWayToOthersLargeMessages(t *testing.T) {
+	var room wire.Room
+	room.Resize(2 << 20)
+	large := func(head string) *wire.Message {
+		m, _ := wire.Parse([]byte(`{"jsonrpc":"2.0",` + head + `:{"data":"` + strings.Repeat("x", 2<<20) + `"}}`))
+		m.Occupy(&room)
+		return m
+	}
+	var streams Streams
+	streams.Standalone().Push(large(`"method":"notifications/message","params"`))
+	call := streams.Open()
+	call.Push(large(`"id":1,"result"`))
+	call.Finish()
+	streams.sweep(time.Now().Add(time.Minute))
+	if notifications, calls := len(streams.standalone.events), len(streams.requests); notifications != 0 || calls != 1 {
+		t.Errorf("%d notifications and %d responses are kept", notifications, calls)
+	}
+}

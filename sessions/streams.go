@@ -6,13 +6,15 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
 )
 
 const (
 	// How long a finished stream can be resumed, if its end was written and if not.
 	keepWritten   = 30 * time.Second
 	keepUnwritten = 5 * time.Minute
-	// crowdedShortening divides those for a large response while there is little room for others.
+	// crowdedShortening divides those for a large response: the first while there is little room for others, the second only while they wait.
 	crowdedShortening = 30
 )
 
@@ -86,14 +88,18 @@ func (ss *Streams) Resume(eventID string) (reader *Reader, standalone bool) {
 func (ss *Streams) sweep(now time.Time) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
+	if ss.standalone != nil {
+		ss.standalone.shed()
+	}
 	var kept budget
 	for i, s := range slices.Backward(ss.requests) {
+		s.shed()
 		s.mu.Lock()
-		finishedAt, size, keep := s.finishedAt, sizeOf(s.events), keepUnwritten
+		finishedAt, size, keep, inTheWay := s.finishedAt, sizeOf(s.events), keepUnwritten, (*wire.Message).Blocks
 		if s.written == len(s.events) {
-			keep = keepWritten
+			keep, inTheWay = keepWritten, (*wire.Message).Crowds
 		}
-		if n := len(s.events); n > 0 && s.events[n-1].Message.Crowds() {
+		if n := len(s.events); n > 0 && inTheWay(s.events[n-1].Message) {
 			keep /= crowdedShortening
 		}
 		s.mu.Unlock()

@@ -114,3 +114,17 @@ func TestCrashLosesNoCount(t *testing.T) {
 		}
 	}
 }
+
+func TestCountThatCannotBeSavedFailsEachTime(t *testing.T) {
+	now := time.Now()
+	state := embeddedAt(filepath.Join(t.TempDir(), "state"), &now)
+	db, err := state.open()
+	if err != nil || db.Close() != nil {
+		t.Fatal("opening and closing the file:", err)
+	}
+	for i := range 2 {
+		if _, err := state.Spend(t.Context(), Limit{Window: time.Minute}); err == nil {
+			t.Errorf("event %d is taken to be stored", i+1)
+		}
+	}
+}

@@ -75,8 +75,7 @@ func (s *Embedded) save(why occasion) error {
 	for key, c := range changed {
 		if t := s.tallies[key]; err == nil && t != nil {
 			t.covered, t.coveredUntil = c.advance-t.fresh, now.Add(advanceLife)
-		}
-		if t := s.tallies[key]; err != nil && t != nil {
+		} else if t != nil {
 			t.fresh++ // Another event may have counted on this write.
 		}
 		if err != nil || c.advance > 0 { // The next periodic save takes back an advance that has not been used.

@@ -108,7 +108,10 @@ func (s *Embedded) spend(now time.Time, limits []Limit) (exceeded *Exceeded, mus
 		}
 		t := s.tallies[key]
 		if limits[i].Most == 0 {
-			mustSave = mustSave || len(t.Slots) == 0
+			if len(t.Slots) == 0 {
+				t.coveredUntil = time.Time{}
+			}
+			mustSave = mustSave || t.coveredUntil.IsZero() // Until a write has succeeded, the file has nothing of it.
 		} else {
 			mustSave = mustSave || t.covered <= 0 || !now.Before(t.coveredUntil)
 		}

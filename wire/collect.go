@@ -35,7 +35,7 @@ type collector struct {
 	claim *Claim
 }
 
-// add fails only if ctx has ended.
+// add fails only for want of room.
 func (c *collector) add(piece []byte, limits Limits) error {
 	if c.size += len(piece); c.size > limits.MaxMessage && c.outline == nil {
 		c.outline = new(Outline)
@@ -52,7 +52,7 @@ func (c *collector) add(piece []byte, limits Limits) error {
 		return nil
 	}
 	var err error
-	if c.claim, err = limits.Room.claim(c.ctx, c.claim, c.size); err != nil {
+	if c.claim, err = limits.claim(c.ctx, c.claim, c.size); err != nil {
 		return err
 	}
 	for len(piece) > 0 {

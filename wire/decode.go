@@ -1,12 +1,8 @@
 package wire
 
 import (
-	"bytes"
-	"fmt"
-	"slices"
 	"strconv"
 	"sync"
-	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -153,32 +149,6 @@ func (m *stringMapper) visit(isKey bool) {
 		m.edited, m.copied = appendQuoted(append(m.edited, m.data[m.copied:start]...), replacement), m.pos
 	}
 }
-
-// Visible returns the same value with every character that a screen would hide, or act on, as an escape.
-func (v Value) Visible() Value {
-	hidden := func(r rune) bool { return r > '~' && IsIllegible(r) }
-	if beyond := slices.IndexFunc(v, func(c byte) bool { return c > '~' }); beyond < 0 || !bytes.ContainsFunc(v[beyond:], hidden) {
-		return v
-	}
-	var spelled Value
-	for _, r := range string(v) {
-		if !hidden(r) {
-			spelled = utf8.AppendRune(spelled, r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			spelled = fmt.Appendf(spelled, `\u%04x`, unit)
-		}
-	}
-	return spelled
-}
-
-// IsInvisible reports whether a character is drawn as nothing (Unicode's default ignorable code points, and other format characters).
-func IsInvisible(r rune) bool {
-	return r >= 0xAD && unicode.In(r, unicode.Cf, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
-}
-
-var unescaped = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
 
 // appendUnquoted decodes the string that text starts with, and also returns its
 // length there. The text has been scanned, so unlike a library this need not

@@ -51,7 +51,7 @@ func ReadBody(ctx context.Context, body io.Reader, declared int64, limits Limits
 	case declared > int64(limits.MaxMessage):
 		return nil, nil, &TooLargeError{Limit: limits.MaxMessage}
 	case declared >= 0 && declared <= largestPooled: // Memory is set aside on a peer's word only up to here.
-		if claim, err = limits.Room.claim(ctx, nil, int(declared)); err == nil {
+		if claim, err = limits.claim(ctx, nil, int(declared)); err == nil {
 			data = allocate(int(declared))
 			_, err = io.ReadFull(body, data)
 		}
@@ -62,7 +62,7 @@ func ReadBody(ctx context.Context, body io.Reader, declared int64, limits Limits
 		}
 		claim = c.claim
 	}
-	if err != nil { // The rest of the buffer may be another message's.
+	if err != nil { // A buffer that is used again must never be returned partly filled: the rest is another caller's message.
 		claim.Release()
 		return nil, nil, err
 	}

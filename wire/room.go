@@ -2,6 +2,7 @@ package wire
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
 	"time"
@@ -15,14 +16,23 @@ type Limits struct {
 	MaxMessage int
 	// Room may be nil.
 	Room *Room
+	// Impatient makes a full room [ErrNoRoom] and not a wait.
+	Impatient bool
 }
 
+// ErrNoRoom is for a message that has not been read, as its room is full.
+var ErrNoRoom = errors.New("there is no room for a large message")
+
 // Room bounds the bytes of the large messages that are in memory at once: a reader stops reading while it is full.
-// One reader at a time may go past its size, to the end of its message, or half-read messages could wait for each other for ever.
+// One claim at a time may go past its size, or half-read messages could wait for each other for ever.
 type Room struct {
 	mu         sync.Mutex
 	size, used int
-	overdrawn  *Claim
+	// occupied is the part of used that is in whole messages.
+	occupied  int
+	overdrawn *Claim
+	// waitedAt is when a reader was last seen waiting.
+	waitedAt time.Time
 	// freed is closed when there is more room. It is nil while nobody waits.
 	freed chan struct{}
 	// collectAt is when a waiter may next run the garbage collector.
@@ -49,6 +59,8 @@ type Claim struct {
 	room *Room
 	// size is guarded by the room's mutex.
 	size int
+	// whole is set for a message that has been read.
+	whole bool
 }
 
 // Release gives the room back. It may be called more than once.
@@ -59,16 +71,22 @@ func (c *Claim) Release() {
 	r := c.room
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.used, c.size = r.used-c.size, 0; r.overdrawn == c {
+	if c.whole {
+		r.occupied -= c.size
+	}
+	if r.used, c.size = r.used-c.size, 0; r.overdrawn == c || r.used <= r.size {
 		r.overdrawn = nil
 	}
 	r.wakeLocked()
 }
 
+// waitStep is how often a reader that waits looks for messages that have been dropped.
+const waitStep = 100 * time.Millisecond
+
 // claim waits until a message has room for so many bytes, and returns its claim, which is c unless that is nil.
-// Its error is the cause of ctx's end.
-func (r *Room) claim(ctx context.Context, c *Claim, size int) (*Claim, error) {
-	const leastPause = 100 * time.Millisecond
+// Its error is [ErrNoRoom], or the cause of ctx's end.
+func (l Limits) claim(ctx context.Context, c *Claim, size int) (*Claim, error) {
+	r := l.Room
 	if r == nil || size <= roomFrom {
 		return c, nil
 	}
@@ -78,10 +96,15 @@ func (r *Room) claim(ctx context.Context, c *Claim, size int) (*Claim, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.used+size-c.size > r.size && r.overdrawn != c {
-		if r.overdrawn == nil && r.used <= r.size {
+		// Half-read messages alone overfill a room that has been made smaller, and none of them would ever leave it.
+		if r.overdrawn == nil && (r.used <= r.size || c.size > 0 && r.occupied == 0 && !l.Impatient) {
 			r.overdrawn = c
 			break
 		}
+		if l.Impatient {
+			return c, ErrNoRoom
+		}
+		r.waitedAt = time.Now()
 		if r.freed == nil {
 			r.freed = make(chan struct{})
 		}
@@ -90,7 +113,7 @@ func (r *Room) claim(ctx context.Context, c *Claim, size int) (*Claim, error) {
 		select {
 		case <-freed:
 		case <-ctx.Done():
-		case <-time.After(leastPause):
+		case <-time.After(waitStep):
 			r.collect()
 		}
 		if r.mu.Lock(); ctx.Err() != nil {
@@ -101,11 +124,21 @@ func (r *Room) claim(ctx context.Context, c *Claim, size int) (*Claim, error) {
 	return c, nil
 }
 
+// HasDelayed reports whether a reader has had to wait within so long a time. Its peer has then seemed silent.
+func (r *Room) HasDelayed(within time.Duration) bool {
+	if r == nil {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Since(r.waitedAt) <= within+2*waitStep
+}
+
 // collect finds the messages that nothing refers to any more, using at most a tenth of the time.
 func (r *Room) collect() {
 	began := time.Now()
 	r.mu.Lock()
-	due := began.After(r.collectAt)
+	due := r.occupied > 0 && began.After(r.collectAt)
 	if due {
 		r.collectAt = began.Add(time.Hour)
 	}
@@ -127,8 +160,8 @@ func (m *Message) Occupy(r *Room) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.used += len(m.text)
-	m.occupancy = &occupancy{&Claim{r, len(m.text)}}
+	r.used, r.occupied = r.used+len(m.text), r.occupied+len(m.text)
+	m.occupancy = &occupancy{&Claim{room: r, size: len(m.text), whole: true}}
 	runtime.AddCleanup(m.occupancy, (*Claim).Release, m.occupancy.Claim)
 }
 
@@ -148,4 +181,9 @@ func (m *Message) Crowds() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.used > r.size/2
+}
+
+// Blocks reports whether a message takes up a room that a reader is waiting for.
+func (m *Message) Blocks() bool {
+	return m.occupancy != nil && m.occupancy.room.HasDelayed(time.Second)
 }

@@ -59,3 +59,28 @@ func TestMessageHasItsRoomWhileAnythingRefersToIt(t *testing.T) {
 		t.Errorf("after it has been dropped: %v", err)
 	}
 }
+
+func TestHalfReadMessagesCanAlwaysFinish(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	limits := Limits{Room: new(Room)}
+	claim := func(c *Claim, mib int) *Claim {
+		t.Helper()
+		c, err := limits.claim(ctx, c, mib<<20)
+		if err != nil {
+			t.Fatalf("claiming %d MiB: %v", mib, err)
+		}
+		return c
+	}
+	limits.Room.Resize(16 << 20)
+	first := claim(nil, 15)
+	claim(nil, 2) // It overdraws, and stays after the first has gone.
+	first.Release()
+	one, other := claim(nil, 7), claim(nil, 7)
+	claim(one, 30).Release()
+
+	one = claim(nil, 7)
+	limits.Room.Resize(4 << 20)
+	claim(one, 30).Release()
+	claim(other, 30)
+}

@@ -14,7 +14,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddyserver/caddy/v2"
 	lru "github.com/hashicorp/golang-lru/v2"
+	"go.uber.org/zap"
 
 	"github.com/caddymcpgateway/caddy-mcp-gateway/audit"
 	"github.com/caddymcpgateway/caddy-mcp-gateway/wire"
@@ -66,7 +68,12 @@ func (s *slot) openLocked(path string) (file *os.File, size int64, err error) {
 }
 
 func (s *slot) closeLocked() {
-	_ = s.file.Close() // Each write has had its own outcome, and there may be no file.
+	if s.file == nil {
+		return
+	}
+	if err := s.file.Close(); err != nil { // A network folder may report a failed write only now.
+		caddy.Log().Error("the end of a record may be lost; use sync", zap.Error(err))
+	}
 	s.file = nil
 }
 

@@ -138,9 +138,10 @@ func (g *Gateway) Apply(config *Config) {
 	}
 }
 
-// Limits returns those for reading a client's message.
+// Limits returns those for reading a client's message. It never waits for room: a request keeps that until it is answered,
+// and one that has not been read could not be cancelled, so it would run long after its client had given up.
 func (g *Gateway) Limits() wire.Limits {
-	return wire.Limits{MaxMessage: g.config.Load().Pool.MaxMessage, Room: &g.requests}
+	return wire.Limits{MaxMessage: g.config.Load().Pool.MaxMessage, Room: &g.requests, Impatient: true}
 }
 
 // Draining ends once the gateway takes no new work.

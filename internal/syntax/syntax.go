@@ -180,7 +180,7 @@ func Size(into *int) Option {
 		if err != nil || size == 0 {
 			return valueError{args[0], "is not a size"}
 		}
-		*into = int(min(size, math.MaxInt32)) //nolint:gosec // Bounded just here.
+		*into = int(min(size, math.MaxInt)) //nolint:gosec // Bounded just here.
 		return nil
 	}}
 }

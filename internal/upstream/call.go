@@ -313,10 +313,14 @@ func (a *Attachment) explainLocked(ctx context.Context, c *connection, call *Cal
 		a.served = nil
 	}
 	if silence, ok := errors.AsType[silenceError](context.Cause(ctx)); ok {
-		c.noteFailureLocked("call timed out", silence)
+		var crowded string
+		if b.pool.room.HasDelayed(silence.timeout) {
+			crowded = "; the gateway has had no room for large messages (max_buffered), and its answer may be one"
+		}
+		c.noteFailureLocked("call timed out", fmt.Errorf("%w%s", silence, crowded))
 		c.probeLocked(min(silence.timeout, longestProbe))
 		return b.errorLocked(wire.CodeBackendTimeout, fmt.Sprintf(
-			"said nothing for %s (its timeout), so the gateway cancelled the call, which may have run", silence.timeout))
+			"said nothing for %s (its timeout), so the gateway cancelled the call, which may have run%s", silence.timeout, crowded))
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
