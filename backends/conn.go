@@ -66,6 +66,7 @@ type Conn struct {
 	transport Transport
 	server    Server
 	given     given
+	delays    wire.Delays
 
 	ctx      context.Context // ends when the connection is lost or closed
 	lose     context.CancelCauseFunc
@@ -160,12 +161,15 @@ func (c *Conn) interpret(method string, status *StatusError) (*wire.Message, err
 	return nil, status
 }
 
+// WasDelayed reports whether a message of the server's has waited for room within so long a time.
+func (c *Conn) WasDelayed(within time.Duration) bool { return c.delays.Within(within) }
+
 // Probe ends the connection unless the server answers a ping, in any way, within patience.
 // An answer may also be stuck behind a large message for which the gateway has no room.
 func (c *Conn) Probe(patience time.Duration) {
 	ctx, cancel := context.WithTimeout(c.ctx, patience)
 	defer cancel()
-	if _, _ = c.Call(ctx, &Call{Message: wire.NewRequest(wire.MethodPing, wire.Object{})}); ctx.Err() != nil && !c.options.Host.Limits().Room.HasDelayed(patience) {
+	if _, _ = c.Call(ctx, &Call{Message: wire.NewRequest(wire.MethodPing, wire.Object{})}); ctx.Err() != nil && !c.WasDelayed(patience) {
 		c.lose(errors.New("it hung: after a call had timed out, it did not answer a ping either"))
 	}
 }

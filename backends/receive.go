@@ -31,9 +31,14 @@ type inbox struct{ *Conn }
 
 func (in inbox) Receive(data []byte)                     { in.receive(data, nil) }
 func (in inbox) ReceiveTooLarge(err *wire.TooLargeError) { in.receiveTooLarge(err, nil) }
-func (in inbox) Limits() wire.Limits                     { return in.options.Host.Limits() }
 func (in inbox) Missed()                                 { in.options.Host.Missed() }
 func (in inbox) Lost(cause error)                        { in.lose(cause) }
+
+func (in inbox) Limits() wire.Limits {
+	limits := in.options.Host.Limits()
+	limits.Delays = &in.delays
+	return limits
+}
 
 func (p *pending) Receive(data []byte)                     { p.conn.receive(data, p) }
 func (p *pending) ReceiveTooLarge(err *wire.TooLargeError) { p.conn.receiveTooLarge(err, p) }

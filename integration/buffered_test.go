@@ -47,3 +47,15 @@ func TestStalledReaderGetsNobodysProcessKilled(t *testing.T) {
 	mcptest.Eventually(t, "the child is heard again", func() bool { return other.Call("local_pid", nil).Code() == 0 })
 	equal(t, "count", other.Call("local_count", nil).Says(), "2")
 }
+
+func TestBackendHearsThatThereWasNoRoomForItsAnswer(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int{2 << 20, 5 << 20} { // They are read in different ways.
+		c, large := gateway(t, stdio(t, "one").line(), "max_buffered 1MiB", block("server_requests", "allow elicitation")).Client(mcptest.Sessions), strings.Repeat("x", size)
+		c.Capabilities = object{"elicitation": object{}}
+		call := c.Connect().StartCall("ask", object{"method": "elicitation/create", "padding": large, "params": object{"message": "Why?", "requestedSchema": object{"type": "object", "properties": object{}}}})
+		reply := fmt.Sprintf(`{"jsonrpc":"2.0","result":{"action":"accept","content":{"why":"%s"}},"id":%s}`, large, call.Await("elicitation/create").ID)
+		fails(t, c.Post(reply).Next(), codeAtCapacity, "max_buffered")
+		contains(t, call.Response().Text, "max_buffered")
+	}
+}

@@ -3,7 +3,6 @@ package mcphandler
 import (
 	"crypto/sha256"
 	"errors"
-	"io"
 	"mime"
 	"net/http"
 	"strings"
@@ -168,10 +167,9 @@ func (v *visit) servePost() {
 		v.reject(http.StatusRequestEntityTooLarge, nil, wire.Errorf(wire.CodeTooLarge, "%v", tooLarge))
 		return
 	}
-	if errors.Is(err, wire.ErrNoRoom) {
-		_, _ = io.CopyN(io.Discard, v.r.Body, int64(v.gateway.Limits().MaxMessage)) // A client that is still sending would miss the answer.
+	if full, ok := errors.AsType[*wire.NoRoomError](err); ok {
 		v.gateway.Reject(v.caller, errNoRoom.Message)
-		v.refuseConversation(nil, errNoRoom)
+		v.refuseConversation(v.disposeOf(&full.Outline, errNoRoom), errNoRoom)
 		return
 	}
 	if err != nil {
@@ -184,7 +182,7 @@ func (v *visit) servePost() {
 	}
 	switch m, fault := wire.Parse(body); {
 	case fault != nil:
-		v.reject(http.StatusBadRequest, v.disposeOf(body, fault), fault)
+		v.reject(http.StatusBadRequest, v.disposeOf(wire.OutlineOf(body), fault), fault)
 	case v.marksStateless() || m.Body.Get("_meta", wire.MetaVersion) != nil:
 		v.serveStateless(m)
 	case m.Method == wire.MethodInitialize:

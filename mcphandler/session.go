@@ -100,7 +100,7 @@ func (v *visit) handleBatch(c *gateway.Conversation, elements []wire.Value) {
 		switch {
 		case fault != nil:
 			v.gateway.Reject(v.caller, fault.Message)
-			reply.add(nil, fault.Response(v.disposeOf(element, fault)))
+			reply.add(nil, fault.Response(v.disposeOf(wire.OutlineOf(element), fault)))
 		case m.Kind == wire.Request:
 			requests.Go(func() { v.handleInSession(c, m, reply) })
 		default:
@@ -113,8 +113,7 @@ func (v *visit) handleBatch(c *gateway.Conversation, elements []wire.Value) {
 
 // disposeOf returns the id to refuse an unusable message under. If that was
 // meant as a response, the backend that waits for it is told instead.
-func (v *visit) disposeOf(text []byte, fault *wire.Error) wire.Value {
-	outline := wire.OutlineOf(text)
+func (v *visit) disposeOf(outline *wire.Outline, fault *wire.Error) wire.Value {
 	if !outline.IsResponse() {
 		return outline.ID()
 	}

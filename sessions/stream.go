@@ -98,14 +98,12 @@ func (s *Stream) makeRoomLocked(m *wire.Message) bool {
 	return !over(1, waiting) || isListChange(m)
 }
 
-// shed drops the large notifications that wait for a client which is not connected, while others need their room, and likewise requests that others wait for.
+// shed drops the large notifications that wait for a client which is not connected, while others may need their room.
 func (s *Stream) shed() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.reader == nil {
-		kept := slices.DeleteFunc(s.events[s.taken:], func(e Event) bool {
-			return expendable(e.Message) && e.Message.Crowds() || !e.Message.IsResponse() && e.Message.Blocks()
-		})
+		kept := slices.DeleteFunc(s.events[s.taken:], func(e Event) bool { return expendable(e.Message) && e.Message.Crowds() })
 		s.events, s.backlogBytes = s.events[:s.taken+len(kept)], sizeOf(kept)
 	}
 }

@@ -62,6 +62,10 @@ func ReadBody(ctx context.Context, body io.Reader, declared int64, limits Limits
 		}
 		claim = c.claim
 	}
+	if full, ok := errors.AsType[*NoRoomError](err); ok { // A peer that is still sending would miss the refusal.
+		claim.Release()
+		_, _ = io.CopyN(&full.Outline, body, int64(limits.MaxMessage))
+	}
 	if err != nil { // A buffer that is used again must never be returned partly filled: the rest is another caller's message.
 		claim.Release()
 		return nil, nil, err
@@ -77,7 +81,11 @@ func (c *collector) addAll(body io.Reader, limits Limits) error {
 		if c.size+n > limits.MaxMessage {
 			return &TooLargeError{Limit: limits.MaxMessage}
 		}
-		if err := c.add(buffer[:n], limits); err != nil || errors.Is(readErr, io.EOF) {
+		err := c.add(buffer[:n], limits)
+		if full, ok := errors.AsType[*NoRoomError](err); ok {
+			_, _ = append(append(Frame{c.start}, c.chunks...), buffer[:n]).WriteTo(&full.Outline)
+		}
+		if err != nil || errors.Is(readErr, io.EOF) {
 			return err
 		} else if readErr != nil {
 			return readErr

@@ -2,9 +2,9 @@ package wire
 
 import (
 	"context"
-	"errors"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -16,12 +16,30 @@ type Limits struct {
 	MaxMessage int
 	// Room may be nil.
 	Room *Room
-	// Impatient makes a full room [ErrNoRoom] and not a wait.
+	// Impatient makes a full room a [*NoRoomError] and not a wait.
 	Impatient bool
+	// Delays, if set, hears of each wait.
+	Delays *Delays
 }
 
-// ErrNoRoom is for a message that has not been read, as its room is full.
-var ErrNoRoom = errors.New("there is no room for a large message")
+// NoRoomError reports a message that has been skipped, as its room is full.
+type NoRoomError struct{ Outline Outline }
+
+func (*NoRoomError) Error() string { return "there is no room for a large message" }
+
+// Delays remembers when a reader was last seen waiting for room. Its peer has then seemed silent.
+type Delays struct{ last atomic.Int64 }
+
+func (d *Delays) note() {
+	if d != nil {
+		d.last.Store(time.Now().UnixNano())
+	}
+}
+
+// Within reports whether that was at most so long ago.
+func (d *Delays) Within(period time.Duration) bool {
+	return time.Since(time.Unix(0, d.last.Load())) <= period+2*waitStep
+}
 
 // Room bounds the bytes of the large messages that are in memory at once: a reader stops reading while it is full.
 // One claim at a time may go past its size, or half-read messages could wait for each other for ever.
@@ -31,8 +49,7 @@ type Room struct {
 	// occupied is the part of used that is in whole messages.
 	occupied  int
 	overdrawn *Claim
-	// waitedAt is when a reader was last seen waiting.
-	waitedAt time.Time
+	delays    Delays
 	// freed is closed when there is more room. It is nil while nobody waits.
 	freed chan struct{}
 	// collectAt is when a waiter may next run the garbage collector.
@@ -84,7 +101,7 @@ func (c *Claim) Release() {
 const waitStep = 100 * time.Millisecond
 
 // claim waits until a message has room for so many bytes, and returns its claim, which is c unless that is nil.
-// Its error is [ErrNoRoom], or the cause of ctx's end.
+// Its error is a [*NoRoomError], or the cause of ctx's end.
 func (l Limits) claim(ctx context.Context, c *Claim, size int) (*Claim, error) {
 	r := l.Room
 	if r == nil || size <= roomFrom {
@@ -102,9 +119,10 @@ func (l Limits) claim(ctx context.Context, c *Claim, size int) (*Claim, error) {
 			break
 		}
 		if l.Impatient {
-			return c, ErrNoRoom
+			return c, new(NoRoomError)
 		}
-		r.waitedAt = time.Now()
+		r.delays.note()
+		l.Delays.note()
 		if r.freed == nil {
 			r.freed = make(chan struct{})
 		}
@@ -122,16 +140,6 @@ func (l Limits) claim(ctx context.Context, c *Claim, size int) (*Claim, error) {
 	}
 	r.used, c.size = r.used+size-c.size, size
 	return c, nil
-}
-
-// HasDelayed reports whether a reader has had to wait within so long a time. Its peer has then seemed silent.
-func (r *Room) HasDelayed(within time.Duration) bool {
-	if r == nil {
-		return false
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return time.Since(r.waitedAt) <= within+2*waitStep
 }
 
 // collect finds the messages that nothing refers to any more, using at most a tenth of the time.
@@ -185,5 +193,5 @@ func (m *Message) Crowds() bool {
 
 // Blocks reports whether a message takes up a room that a reader is waiting for.
 func (m *Message) Blocks() bool {
-	return m.occupancy != nil && m.occupancy.room.HasDelayed(time.Second)
+	return m.occupancy != nil && m.occupancy.room.delays.Within(time.Second)
 }

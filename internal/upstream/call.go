@@ -314,8 +314,8 @@ func (a *Attachment) explainLocked(ctx context.Context, c *connection, call *Cal
 	}
 	if silence, ok := errors.AsType[silenceError](context.Cause(ctx)); ok {
 		var crowded string
-		if b.pool.room.HasDelayed(silence.timeout) {
-			crowded = "; the gateway has had no room for large messages (max_buffered), and its answer may be one"
+		if c.conn.WasDelayed(silence.timeout) {
+			crowded = "; the gateway has had no room for a large message from it (max_buffered)"
 		}
 		c.noteFailureLocked("call timed out", fmt.Errorf("%w%s", silence, crowded))
 		c.probeLocked(min(silence.timeout, longestProbe))
